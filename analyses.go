@@ -1,0 +1,75 @@
+package fileverity
+
+import "context"
+
+// CreateAnalysisParams is the input of [Client.CreateAnalysis].
+type CreateAnalysisParams struct {
+	// Model names the check to run, such as "fvimg-2".
+	Model string
+	// File is the ID of an uploaded [File].
+	File string
+	// Extra is merged into the JSON body, for fields that this package does not know.
+	Extra map[string]any
+}
+
+// Analysis is a check of an uploaded file. The fields of its findings are not documented: read them from Response.Body.
+type Analysis struct {
+	// ID is never empty. The other fields are empty if the service left them out or sent another type.
+	ID string `json:"id"`
+	// Status tells how far the analysis has come, not what it found. See [Client.WaitForAnalysis].
+	Status   string   `json:"status"`
+	Model    string   `json:"model"`
+	File     string   `json:"file"`
+	Response Response `json:"-"`
+}
+
+// CreateAnalysis starts an analysis of an uploaded file, and returns without waiting for it.
+// It is billed once, however often it is repeated with its key. A replay has the status of the first answer.
+func (c *Client) CreateAnalysis(ctx context.Context, params CreateAnalysisParams, opts ...CallOption) (*Analysis, error) {
+	call, err := c.newCall(ctx, createAnalysisEndpoint.target(), opts, nil)
+	if err != nil {
+		return nil, err
+	}
+	if call.json, err = params.encode(); err != nil {
+		return nil, call.reject(err)
+	}
+	return perform(call, &Analysis{})
+}
+
+func (p CreateAnalysisParams) encode() ([]byte, error) {
+	return encodeObject(p.Extra, field{"Model", "model", p.Model}, field{"File", "file", p.File})
+}
+
+// GetAnalysis returns an analysis as it stands, whatever its status. It starts no check, and is always safe to repeat.
+func (c *Client) GetAnalysis(ctx context.Context, id string, opts ...CallOption) (*Analysis, error) {
+	return c.callAnalysis(ctx, getAnalysisEndpoint, id, opts)
+}
+
+// CancelAnalysis asks the service to stop an analysis, and returns it: look at its Status, since it may have finished
+// first. It is safe to repeat with its key. Whether a cancelled analysis is billed is not documented.
+func (c *Client) CancelAnalysis(ctx context.Context, id string, opts ...CallOption) (*Analysis, error) {
+	return c.callAnalysis(ctx, cancelAnalysisEndpoint, id, opts)
+}
+
+func (c *Client) callAnalysis(ctx context.Context, e endpoint, id string, opts []CallOption) (*Analysis, error) {
+	target, idErr := e.targetFor(id)
+	call, err := c.newCall(ctx, target, opts, idErr)
+	if err != nil {
+		return nil, err
+	}
+	return perform(call, &Analysis{})
+}
+
+// analysisFields has Analysis's fields without its JSON methods.
+type analysisFields Analysis
+
+func (a *Analysis) decode(response Response) error {
+	*a = Analysis{Response: response}
+	return decodeIdentified(response.Body, (*analysisFields)(a), &a.ID)
+}
+
+// MarshalJSON returns the service's body, with all of its fields.
+func (a Analysis) MarshalJSON() ([]byte, error) { return marshalResult(a.Response, analysisFields(a)) }
+
+// UnmarshalJSON reads what MarshalJSON wrote, and keeps all of it in Response.Body.
+func (a *Analysis) UnmarshalJSON(data []byte) error { return unmarshalResult(data, a) }

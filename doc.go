@@ -1,0 +1,39 @@
+// Package fileverity is a client for the Fileverity API, which checks text, images and documents for AI generation
+// and tampering and bills for each check. Its promise: one intent, one idempotency key, one charge.
+//
+// Make one [Client] with [NewClient] and share it. [Client.DetectText] checks a text. [Client.SubmitFile] uploads a file
+// and starts its analysis, which [Client.UploadFile] and [Client.CreateAnalysis] do in two steps, and
+// [Client.WaitForAnalysis] waits for the result. Package fileveritytest has a server to test against.
+//
+// # Retries
+//
+// Every POST gets one idempotency key before its first attempt, and every retry sends that key and the same bytes.
+// If the service has already done the work, it replays its answer and bills nothing more.
+//
+// Connection errors, stalls, responses cut short, 408, 429, 5xx but 501, and [ErrIdempotencyInProgress] are retried
+// after 1 s, 4 s and 9 s. A retry-after header takes the place of the next wait. If that wait is longer than
+// [WithMaxRetryAfter] or the context allows, the call returns at once with [Error.RetryAfter] set.
+// After a 429, all of a client's calls to that endpoint wait together and go on gradually, oldest first.
+// Nothing else is retried, and redirects are never followed.
+//
+// # Errors
+//
+// Every error is an [*Error], whose message ends with what to do next. It answers two questions:
+// [Error.Outcome] says whether the call ran, and [Error.Retryable] whether repeating it can help.
+// To repeat a call, pass [Error.IdempotencyKey] to [WithIdempotencyKey]. A call without a key is a new intent,
+// and a new charge.
+//
+// # Intents that outlive a process
+//
+// A key that the client made dies with the process. Where a crash or a redelivered job can repeat the work, use a key
+// of your own ([NewIdempotencyKey], [DeriveIdempotencyKey]), store the time before you first send it, and pass both
+// ([WithIdempotencyKey], [WithKeyFirstUsed]). The service keeps a key for 24 hours. Past that, the client refuses any
+// key whose age it knows with [ErrKeyExpired], rather than pay again.
+//
+// # What is assumed
+//
+// This is not the vendor's own SDK, and it has not been run against the live service. Part of the wire format is assumed,
+// and so is one thing that the promise rests on and no client can check: that the service does not bill a request that it
+// answers with an error, and keeps the key of work whose caller hung up. docs/service-contract.md has the list.
+// [Response.Body], the Extra parameters and [Client.Do] reach whatever this package does not model.
+package fileverity

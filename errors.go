@@ -1,0 +1,214 @@
+package fileverity
+
+import (
+	"fmt"
+	"net/http"
+	"strconv"
+	"strings"
+	"time"
+	"unicode"
+)
+
+// Code names a kind of failure. It is an error, so errors.Is(err, Code("some_code")) matches codes not listed here too.
+type Code string
+
+func (c Code) Error() string { return string(c) }
+
+// The service's codes.
+const (
+	// ErrIdempotencyMismatch is the 409 for a key that was used for another request.
+	ErrIdempotencyMismatch Code = "idempotency_mismatch"
+	// ErrIdempotencyInProgress is the 409 for a key whose first request is still running. It is retried.
+	ErrIdempotencyInProgress Code = "idempotency_in_progress"
+	// ErrServiceUnavailable means that the service is down for now. It is retried.
+	ErrServiceUnavailable Code = "service_unavailable"
+	// ErrInternal means that the service failed. It is retried.
+	ErrInternal Code = "internal_error"
+)
+
+// The client's own codes. Their prefix keeps them apart from any that the service may send.
+const (
+	// ErrInvalidArgument means that an argument or option is wrong, or that the file could not be read whole and unchanged.
+	ErrInvalidArgument Code = "client_invalid_argument"
+	// ErrUnexpectedResponse means that the service reported success with a body that is not the expected result.
+	ErrUnexpectedResponse Code = "client_unexpected_response"
+	// ErrKeyExpired means that the idempotency key is too old to prevent a second charge.
+	ErrKeyExpired Code = "client_idempotency_key_expired"
+	// ErrAnalysisFailed means that the analysis that was waited for failed.
+	ErrAnalysisFailed Code = "client_analysis_failed"
+	// ErrAnalysisCanceled means that the analysis that was waited for was cancelled.
+	ErrAnalysisCanceled Code = "client_analysis_canceled"
+	// ErrUnknownStatus means that the analysis has a status that the client does not know. See [WithExtraStatuses].
+	ErrUnknownStatus Code = "client_unknown_status"
+)
+
+// Outcome says whether a failed call ran, over all of its attempts. It says nothing of earlier calls
+// with the same key, so an intent keeps its key whatever the outcome.
+type Outcome int
+
+const (
+	// OutcomeUnknown means that the call may have run and been billed.
+	OutcomeUnknown Outcome = iota
+	// OutcomeNotRun means that no attempt of this call ran.
+	OutcomeNotRun
+	// OutcomeRan means that the call ran, but gave no usable result.
+	OutcomeRan
+)
+
+func (o Outcome) String() string {
+	switch o {
+	case OutcomeNotRun:
+		return "not run"
+	case OutcomeRan:
+		return "ran"
+	default:
+		return "unknown"
+	}
+}
+
+// Error is the error of every method. errors.Is reaches its Code and its cause, such as context.Canceled.
+type Error struct {
+	// StatusCode is the HTTP status of the last answer, or 0 if there was none.
+	StatusCode int
+	// Code is empty when the failure has none, as with a lost connection or a proxy's error page.
+	Code Code
+	// Message is the service's message, the start of a body that has none, or the client's account.
+	Message   string
+	RequestID string
+	// IdempotencyKey is the key to repeat the call with. Only a POST has one.
+	IdempotencyKey string
+	// Attempts counts the requests that were tried.
+	Attempts int
+	// RetryAfter is how long to wait before calling again, or 0 if nothing is known.
+	RetryAfter time.Duration
+	Outcome    Outcome
+	// Body is the body of the last answer.
+	Body []byte
+	// FileID is set by [Client.SubmitFile] once its upload is through.
+	FileID string
+
+	method, path string
+	cause        error
+	cutShort     bool // the answer broke off, so its status proves nothing
+	untrusted    bool // the server's certificate was refused
+}
+
+// Retryable reports whether the same call with the same key, later, may succeed.
+func (e *Error) Retryable() bool {
+	switch {
+	case e.untrusted || e.Code == ErrInvalidArgument || e.Code == ErrKeyExpired || e.ran():
+		return false
+	case e.cutShort:
+		return true
+	case e.StatusCode == 0:
+		return e.Code == "" || e.Code == ErrIdempotencyInProgress || e.Code == ErrServiceUnavailable || e.Code == ErrInternal
+	default:
+		return retryableStatus(e.StatusCode, e.Code)
+	}
+}
+
+func (e *Error) ran() bool {
+	return e.Code == ErrUnexpectedResponse || e.Code == ErrAnalysisFailed || e.Code == ErrAnalysisCanceled || e.Code == ErrUnknownStatus
+}
+
+// Is reports whether target is e's Code.
+func (e *Error) Is(target error) bool {
+	code, ok := target.(Code)
+	return ok && code != "" && code == e.Code
+}
+
+// Unwrap returns the cause, if there is one.
+func (e *Error) Unwrap() error { return e.cause }
+
+// Error is one line: what failed, why, the request id, and what to do next.
+func (e *Error) Error() string {
+	const longestPart = 400
+	line := "fileverity"
+	add := func(part string) {
+		if part = oneLine(part, longestPart); part != "" {
+			line += ": " + part
+		}
+	}
+	add(e.method + " " + e.path)
+	if e.StatusCode != 0 {
+		add(strconv.Itoa(e.StatusCode) + " " + string(e.Code))
+	} else {
+		add(string(e.Code))
+	}
+	add(e.Message)
+	if e.cause != nil && !strings.Contains(e.Message, e.cause.Error()) {
+		add(e.cause.Error())
+	}
+
+	var details []string
+	if e.RequestID != "" {
+		details = append(details, "request "+oneLine(e.RequestID, longestPart))
+	}
+	if e.Attempts > 1 {
+		details = append(details, strconv.Itoa(e.Attempts)+" attempts")
+	}
+	if e.FileID != "" {
+		details = append(details, "uploaded as "+oneLine(e.FileID, longestPart))
+	}
+	if len(details) > 0 {
+		line += " (" + strings.Join(details, ", ") + ")"
+	}
+	return line + "; " + e.advice()
+}
+
+func (e *Error) advice() string {
+	key := "the same idempotency key"
+	if e.IdempotencyKey != "" {
+		key = fmt.Sprintf("idempotency key %q", e.IdempotencyKey)
+	}
+	keyless := e.method != "" && e.method != http.MethodPost
+	again := "call again"
+	if e.RetryAfter > 0 {
+		again += " after " + e.RetryAfter.Round(time.Millisecond).String()
+	}
+
+	switch {
+	case e.Code == ErrKeyExpired:
+		return "find out whether the request with " + key + " ran before using a new key"
+	case e.Code == ErrIdempotencyMismatch:
+		return key + " was used for another request: send that one, or use a new key only if this is a new intent"
+	case e.ran():
+		return "it ran: read Body; running it anew is a new intent"
+	case !e.Retryable() && (e.Outcome == OutcomeNotRun || keyless):
+		return "fix the cause before calling again"
+	case !e.Retryable():
+		return "it may have run: fix the cause, and keep " + key
+	case keyless && (e.method == http.MethodGet || e.Outcome == OutcomeNotRun):
+		return again
+	case keyless:
+		return "it may have run, and has no idempotency key: find out before calling again"
+	case e.Outcome == OutcomeNotRun:
+		return "it did not run: " + again + " with " + key
+	default:
+		return "it may have run: " + again + " with " + key + ", within 24 hours of its first use"
+	}
+}
+
+// oneLine makes text from outside safe for a log line or a terminal, and cuts it to limit characters.
+func oneLine(text string, limit int) string {
+	var line []rune
+	gap := false
+	for _, r := range text {
+		if unicode.IsSpace(r) || unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
+			gap = len(line) > 0
+			continue
+		}
+		if len(line) >= limit {
+			return string(line) + "…"
+		}
+		if gap {
+			line, gap = append(line, ' '), false
+		}
+		line = append(line, r)
+	}
+	return string(line)
+}
+
+func invalidArgument(problem error) *Error {
+	return &Error{Code: ErrInvalidArgument, Message: problem.Error(), Outcome: OutcomeNotRun, cause: problem}
+}

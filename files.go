@@ -1,0 +1,116 @@
+package fileverity
+
+import (
+	"cmp"
+	"context"
+	"crypto/sha256"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"mime"
+	"strings"
+	"unicode/utf8"
+
+	"github.com/fileverity/fileverity-go/internal/upload"
+)
+
+const filePartName = "file" // assumed
+
+// UploadFileParams is the input of [Client.UploadFile].
+type UploadFileParams struct {
+	Source Source
+	// ContentType overrides the type that is detected from the content and the file name.
+	ContentType string
+	// Progress, if set, is told how many of the file's bytes have gone out, from 0 again with each attempt.
+	// It runs on another goroutine, one call at a time, and must not block.
+	Progress func(sent, total int64)
+	// PartName names the form part that holds the file. The default is "file".
+	PartName string
+	// Fields are more form fields, sent before the file.
+	Fields map[string]string
+}
+
+// File is an uploaded file.
+type File struct {
+	// ID is never empty. Pass it as [CreateAnalysisParams.File].
+	ID       string   `json:"id"`
+	Response Response `json:"-"`
+}
+
+// UploadFile streams a file to the service, in constant memory and with the same bytes in every attempt.
+// It starts no check. Repeated with its key and the same content, it stores one file and returns the same ID.
+//
+// A source that fails or changes during the call is [ErrInvalidArgument], and the service never gets a whole request.
+func (c *Client) UploadFile(ctx context.Context, params UploadFileParams, opts ...CallOption) (*File, error) {
+	call, err := c.newCall(ctx, uploadFileEndpoint.target(), opts, nil)
+	if err != nil {
+		return nil, err
+	}
+	return call.uploadFile(params)
+}
+
+func (c *call) uploadFile(params UploadFileParams) (*File, error) {
+	layout, err := params.layout()
+	if err != nil {
+		return nil, c.reject(err)
+	}
+	if c.stopped() { // before a stream is used up for nothing
+		return nil, c.report(c.failure)
+	}
+	content, err := params.Source.content.Open(c.ctx, c.settings.maxSpoolBytes)
+	if err != nil && c.stopped() {
+		return nil, c.report(c.failure)
+	}
+	if err != nil {
+		return nil, c.reject(sourceProblem(err, c.settings))
+	}
+	defer content.Close()
+
+	// The same intent gets the same boundary in every process, and whoever wrote the file cannot guess it.
+	sum := sha256.Sum256([]byte(c.client.apiKey.secret() + " " + c.key))
+	layout.Boundary = hex.EncodeToString(sum[:16])
+	c.form, c.boundary, c.progress = upload.NewForm(layout, content), layout.Boundary, params.Progress
+	return perform(c, &File{})
+}
+
+func (p UploadFileParams) layout() (upload.Layout, error) {
+	layout := upload.Layout{
+		Fields: p.Fields, PartName: cmp.Or(p.PartName, filePartName), FileName: p.Source.name, ContentType: p.ContentType,
+	}
+	switch {
+	case p.Source.content == nil:
+		return layout, errors.New("the file in Source is missing: set it with FromPath, FromBytes, or FromReader and a reader that is not nil")
+	case layout.FileName == "":
+		return layout, errors.New(`the file in Source has no name: give it one, such as "photo.jpg"`)
+	case p.ContentType != "" && !isMediaType(p.ContentType):
+		return layout, fmt.Errorf(`the ContentType %q is not a media type: use one such as "image/jpeg", or leave it empty`, p.ContentType)
+	}
+	for name, value := range p.Fields {
+		if name == "" || name == layout.PartName {
+			return layout, fmt.Errorf("the name %q in Fields is empty or is that of the file's part: rename it", name)
+		}
+		if !utf8.ValidString(name) || !utf8.ValidString(value) {
+			return layout, notUTF8("text in Fields")
+		}
+	}
+	return layout, nil
+}
+
+func isMediaType(s string) bool {
+	mediaType, _, err := mime.ParseMediaType(s)
+	return err == nil && strings.Contains(mediaType, "/") && printableASCII(s)
+}
+
+// fileFields has File's fields without its JSON methods.
+type fileFields File
+
+func (f *File) decode(response Response) error {
+	*f = File{Response: response}
+	return decodeIdentified(response.Body, (*fileFields)(f), &f.ID)
+}
+
+// MarshalJSON returns the service's body, with all of its fields.
+func (f File) MarshalJSON() ([]byte, error) { return marshalResult(f.Response, fileFields(f)) }
+
+// UnmarshalJSON reads what MarshalJSON wrote, and keeps all of it in Response.Body.
+func (f *File) UnmarshalJSON(data []byte) error { return unmarshalResult(data, f) }

@@ -1,0 +1,110 @@
+package fileverity
+
+import (
+	"crypto/sha256"
+	"encoding/binary"
+	"encoding/hex"
+	"errors"
+	"fmt"
+	"strings"
+	"time"
+
+	"github.com/google/uuid"
+)
+
+const (
+	idempotencyKeyHeader = "Idempotency-Key"
+	maxKeyLength         = 255
+	keyLifetime          = 24 * time.Hour
+	clockSkewMargin      = 10 * time.Minute
+
+	// Users store keys, so both formats are fixed for good.
+	timedKeyPrefix   = "fvgo-"
+	derivedKeyPrefix = "fvd1-"
+)
+
+// NewIdempotencyKey returns a random UUID. Make it once for an intent, and store it with the time before the first call.
+func NewIdempotencyKey() string { return uuid.NewString() }
+
+// DeriveIdempotencyKey returns the key for an intent that parts identify, such as a kind of work and the id of
+// your own record. The same parts give the same key in every release, and ("ab", "c") differs from ("a", "bc").
+// Parts may be of any length and in any language; they are compared byte for byte. None may come from the clock.
+//
+// The key is "fvd1-" and the SHA-256, in lower-case hex, of each part's length (8 bytes, big-endian) and bytes in turn.
+// With no parts, or only empty ones, nothing identifies an intent: the result is "", which every call refuses.
+func DeriveIdempotencyKey(parts ...string) string {
+	hash, total := sha256.New(), 0
+	for _, part := range parts {
+		hash.Write(binary.BigEndian.AppendUint64(nil, uint64(len(part))))
+		hash.Write([]byte(part))
+		total += len(part)
+	}
+	if total == 0 {
+		return ""
+	}
+	return derivedKeyPrefix + hex.EncodeToString(hash.Sum(nil))
+}
+
+// newTimedKey returns a key that holds its own first use, as a UUIDv7. uuid.NewV7 will not do: it never goes
+// back in time, so after a clock that ran fast is corrected, its keys would look younger than they are.
+func newTimedKey(now time.Time) string {
+	const version7 = 0x7000
+	id := uuid.New()
+	binary.BigEndian.PutUint64(id[:8], uint64(now.UnixMilli())<<16|version7|uint64(binary.BigEndian.Uint16(id[6:8])&0x0fff))
+	return timedKeyPrefix + id.String()
+}
+
+func timeInKey(key string) (time.Time, bool) {
+	text, ok := strings.CutPrefix(key, timedKeyPrefix)
+	if !ok {
+		return time.Time{}, false
+	}
+	id, err := uuid.Parse(text)
+	if err != nil || id.Version() != 7 {
+		return time.Time{}, false
+	}
+	return time.Unix(id.Time().UnixTime()), true
+}
+
+// keyExpiry is the last moment to use key, or zero if its first use is unknown.
+func keyExpiry(key string, firstUsed time.Time) time.Time {
+	if made, ok := timeInKey(key); ok && (firstUsed.IsZero() || made.Before(firstUsed)) {
+		firstUsed = made
+	}
+	if firstUsed.IsZero() {
+		return time.Time{}
+	}
+	// Round drops the monotonic clock, which stands still while a machine sleeps.
+	return firstUsed.Round(0).Add(keyLifetime - clockSkewMargin)
+}
+
+func checkIdempotencyKey(key string, secret apiKey) error {
+	switch {
+	case key == "":
+		return errors.New("WithIdempotencyKey: the idempotency key is empty: pass the intent's key, or derive it from parts that are not all empty")
+	case !printableASCII(key) || key != strings.TrimSpace(key):
+		return errors.New("WithIdempotencyKey: the idempotency key must be printable ASCII with no space or line end around it: " +
+			"trim it, or pass it through DeriveIdempotencyKey")
+	case len(key) > maxKeyLength:
+		return fmt.Errorf("WithIdempotencyKey: the idempotency key has %d characters and the limit is %d: pass it through DeriveIdempotencyKey",
+			len(key), maxKeyLength)
+	case strings.Contains(key, secret.secret()):
+		return errors.New("WithIdempotencyKey: the idempotency key holds the API key, and would show it in logs: use NewIdempotencyKey")
+	}
+	return nil
+}
+
+func checkFirstUse(first time.Time) error {
+	switch {
+	case first.IsZero():
+		return errors.New("WithKeyFirstUsed: the time is zero: store time.Now() with the key before its first call, and pass that")
+	case time.Until(first) > clockSkewMargin:
+		return fmt.Errorf("WithKeyFirstUsed: %s is in the future: check the stored time's zone and unit, and this machine's clock",
+			first.Format(time.RFC3339))
+	}
+	return nil
+}
+
+func printableASCII(s string) bool {
+	return !strings.ContainsFunc(s, func(r rune) bool { return r < ' ' || r > '~' })
+}

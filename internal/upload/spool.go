@@ -1,0 +1,111 @@
+package upload
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"sync"
+)
+
+const (
+	maxInMemory = 256 << 10
+	chunkSize   = 64 << 10
+)
+
+// ErrTooLarge means that a stream is longer than may be spooled.
+var ErrTooLarge = errors.New("the stream is too long to spool")
+
+var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
+
+// spool reads r to its end: into memory if it is small, and otherwise into a temporary file.
+func spool(r contextReader, limit int64) (small []byte, file *tempFile, size int64, err error) {
+	chunk := chunks.Get().(*[chunkSize]byte)
+	defer chunks.Put(chunk)
+	var temp *tempFile
+	defer func() {
+		if err != nil && temp != nil {
+			_ = temp.Close()
+		}
+	}()
+
+	for ended := false; !ended; {
+		n, err := fill(r, chunk[:])
+		if ended = err == io.EOF; err != nil && !ended {
+			return nil, nil, 0, err
+		}
+		if size += int64(n); size > limit {
+			return nil, nil, 0, ErrTooLarge
+		}
+		pending := chunk[:n]
+		if temp == nil {
+			if small = append(small, pending...); len(small) < maxInMemory {
+				continue
+			}
+			if temp, err = newTempFile(r.ctx); err != nil {
+				return nil, nil, 0, fmt.Errorf("spooling the stream: %w", err)
+			}
+			pending, small = small, nil
+		}
+		if _, err := temp.Write(pending); err != nil {
+			return nil, nil, 0, fmt.Errorf("spooling the stream: %w", err)
+		}
+	}
+	return small, temp, size, nil
+}
+
+// fill reads until p is full. io.ReadFull will not do: it reports a clean end as io.ErrUnexpectedEOF,
+// which is also how a download that was cut short fails.
+func fill(r io.Reader, p []byte) (n int, err error) {
+	for n < len(p) && err == nil {
+		var read int
+		read, err = r.Read(p[n:])
+		n += read
+	}
+	return n, err
+}
+
+// contextReader stops reading the caller's reader once the call is over.
+type contextReader struct {
+	ctx    context.Context
+	reader io.Reader
+}
+
+func (r contextReader) Read(p []byte) (int, error) {
+	if err := r.ctx.Err(); err != nil {
+		return 0, err
+	}
+	return r.reader.Read(p)
+}
+
+// tempFile is a private file that is gone once it is closed or its context ends.
+type tempFile struct {
+	*os.File
+	unlinked bool
+	unwatch  func() bool
+}
+
+func newTempFile(ctx context.Context) (*tempFile, error) {
+	file, err := os.CreateTemp("", "fileverity-*")
+	if err != nil {
+		return nil, err
+	}
+	// Without a name, it cannot outlive even a killed process. Windows refuses this while it is open.
+	t := &tempFile{File: file, unlinked: os.Remove(file.Name()) == nil}
+	t.unwatch = context.AfterFunc(ctx, func() { _ = t.discard() })
+	return t, nil
+}
+
+func (t *tempFile) Close() error {
+	t.unwatch()
+	return t.discard()
+}
+
+func (t *tempFile) discard() error {
+	err := t.File.Close()
+	if !t.unlinked {
+		err = errors.Join(err, os.Remove(t.Name()))
+	}
+	return err
+}

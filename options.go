@@ -1,0 +1,236 @@
+package fileverity
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"log/slog"
+	"net/http"
+	"slices"
+	"time"
+)
+
+// Option configures a [Client].
+type Option interface{ applyToClient(*config) error }
+
+// CallOption configures one call.
+type CallOption interface{ applyToCall(*call) error }
+
+// SharedOption sets a default when passed to [NewClient], and overrides that default when passed to a call.
+type SharedOption interface {
+	Option
+	CallOption
+}
+
+var errNilOption = errors.New("an option is nil: leave it out")
+
+type config struct {
+	apiKey, baseURL string
+	httpClient      http.Client
+	middleware      []func(http.RoundTripper) http.RoundTripper
+	observers       []func(context.Context, Attempt)
+	settings        settings
+}
+
+// settings is what a client and a call can both set.
+type settings struct {
+	schedule               []time.Duration
+	jitter                 float64
+	maxRetryAfter          time.Duration
+	attemptTimeout         time.Duration
+	firstPoll, longestPoll time.Duration
+	maxResponseBytes       int64
+	maxSpoolBytes          int64
+	unfinishedStatuses     []string
+	completedStatuses      []string
+}
+
+func defaultSettings() settings {
+	return settings{
+		schedule:         []time.Duration{1 * time.Second, 4 * time.Second, 9 * time.Second},
+		maxRetryAfter:    2 * time.Minute,
+		attemptTimeout:   90 * time.Second,
+		firstPoll:        250 * time.Millisecond,
+		longestPoll:      5 * time.Second,
+		maxResponseBytes: 32 << 20,
+		maxSpoolBytes:    4 << 30,
+	}
+}
+
+type (
+	clientOption func(*config) error
+	callOption   func(*call) error
+	sharedOption func(*settings) error
+)
+
+func (o clientOption) applyToClient(c *config) error { return o(c) }
+func (o callOption) applyToCall(c *call) error       { return o(c) }
+func (o sharedOption) applyToClient(c *config) error { return o(&c.settings) }
+func (o sharedOption) applyToCall(c *call) error     { return o(&c.settings) }
+
+func must(ok bool, problem string) error {
+	if ok {
+		return nil
+	}
+	return errors.New(problem)
+}
+
+// WithAPIKey sets the API key, in place of FILEVERITY_API_KEY. White space around it is dropped.
+func WithAPIKey(key string) Option {
+	return clientOption(func(c *config) error {
+		c.apiKey = key
+		return nil
+	})
+}
+
+// WithBaseURL sets the base URL, in place of FILEVERITY_BASE_URL or https://api.fileverity.com/v1.
+// Plain http is accepted for loopback only.
+func WithBaseURL(baseURL string) Option {
+	return clientOption(func(c *config) error {
+		c.baseURL = baseURL
+		return nil
+	})
+}
+
+// WithHTTPClient sends requests through a copy of client that follows no redirect. Its Transport, if it has one,
+// takes the place of the tuned one and is used as it is. Its Timeout bounds each attempt, even a healthy upload:
+// prefer [WithAttemptTimeout]. To add tracing or headers, use [WithMiddleware].
+func WithHTTPClient(client *http.Client) Option {
+	return clientOption(func(c *config) error {
+		if client == nil {
+			return errors.New("WithHTTPClient: the client is nil: pass one, or leave the option out")
+		}
+		c.httpClient = *client
+		return nil
+	})
+}
+
+// WithMiddleware wraps the transport, so it sees every attempt, API key included. The first one given is outermost.
+// It must pass on the request's context or one derived from it, and must not retry.
+func WithMiddleware(wrap func(http.RoundTripper) http.RoundTripper) Option {
+	return clientOption(func(c *config) error {
+		c.middleware = append(c.middleware, wrap)
+		return must(wrap != nil, "WithMiddleware: the function is nil: pass one, or leave the option out")
+	})
+}
+
+// WithLogger writes one record for each attempt, with the caller's context: Info for a success, Warn for a failure.
+// No record holds the API key, a text, a file or the service's message. Without a logger the client is silent.
+func WithLogger(logger *slog.Logger) Option {
+	return clientOption(func(c *config) error {
+		c.observers = append(c.observers, func(ctx context.Context, a Attempt) { a.log(ctx, logger) })
+		return must(logger != nil, "WithLogger: the logger is nil: pass one, or leave the option out")
+	})
+}
+
+// WithAttemptHook calls hook after each attempt and before any wait, on the caller's goroutine and with its context.
+// Several hooks run in the order given.
+func WithAttemptHook(hook func(context.Context, Attempt)) Option {
+	return clientOption(func(c *config) error {
+		c.observers = append(c.observers, hook)
+		return must(hook != nil, "WithAttemptHook: the function is nil: pass one, or leave the option out")
+	})
+}
+
+// WithRetrySchedule sets the wait before each retry, and so their number. The default is 1 s, 4 s, 9 s.
+// With no waits, nothing is retried.
+func WithRetrySchedule(waits ...time.Duration) SharedOption {
+	waits = slices.Clone(waits)
+	return sharedOption(func(s *settings) error {
+		s.schedule = waits
+		return must(len(waits) == 0 || slices.Min(waits) >= 0, "WithRetrySchedule: a wait is negative: use 0 or more")
+	})
+}
+
+// WithJitter lengthens each retry's wait by a random share of it, up to fraction (0 to 1). The default is 0.
+func WithJitter(fraction float64) SharedOption {
+	return sharedOption(func(s *settings) error {
+		s.jitter = fraction
+		return must(fraction >= 0 && fraction <= 1, "WithJitter: the fraction is out of range: use 0 to 1")
+	})
+}
+
+// WithMaxRetryAfter sets the longest wait that a call sits out. Faced with a longer one, it returns at once
+// with [Error.RetryAfter] set. The default is 2 minutes.
+func WithMaxRetryAfter(longest time.Duration) SharedOption {
+	return sharedOption(func(s *settings) error {
+		s.maxRetryAfter = longest
+		return must(longest >= 0, "WithMaxRetryAfter: the duration is negative: use 0 or more")
+	})
+}
+
+// WithAttemptTimeout sets how long an attempt may go without progress before it is given up and retried.
+// Progress is more of the request sent, the response's headers, or another 32 KiB of its body. The default is 90 s.
+// To bound a whole call, give its context a deadline.
+func WithAttemptTimeout(timeout time.Duration) SharedOption {
+	return sharedOption(func(s *settings) error {
+		s.attemptTimeout = timeout
+		return must(timeout > 0, "WithAttemptTimeout: the duration is not positive: use more than 0")
+	})
+}
+
+// WithPollInterval sets the first wait between the polls of [Client.WaitForAnalysis], and the longest.
+// Each wait is half as long again as the last. The defaults are 250 ms and 5 s.
+func WithPollInterval(first, longest time.Duration) SharedOption {
+	return sharedOption(func(s *settings) error {
+		s.firstPoll, s.longestPoll = first, longest
+		return must(first > 0 && longest >= first, "WithPollInterval: the intervals are out of range: use 0 < first <= longest")
+	})
+}
+
+// WithMaxResponseBytes sets the size of the largest response body that is read. The default is 32 MiB.
+func WithMaxResponseBytes(limit int64) SharedOption {
+	return sharedOption(func(s *settings) error {
+		s.maxResponseBytes = limit
+		return must(limit > 0, "WithMaxResponseBytes: the limit is not positive: use more than 0")
+	})
+}
+
+// WithMaxSpoolBytes sets the size of the longest stream that an upload copies aside so that it can be retried.
+// The default is 4 GiB. It does not apply to files, bytes and other sources that can be read twice.
+func WithMaxSpoolBytes(limit int64) SharedOption {
+	return sharedOption(func(s *settings) error {
+		s.maxSpoolBytes = limit
+		return must(limit > 0, "WithMaxSpoolBytes: the limit is not positive: use more than 0")
+	})
+}
+
+// WithExtraStatuses teaches [Client.WaitForAnalysis] more status names: those that mean it should go on polling,
+// and those that mean the analysis ran to its end. The names that it knows already keep their meaning.
+func WithExtraStatuses(unfinished, completed []string) SharedOption {
+	unfinished, completed = slices.Clone(unfinished), slices.Clone(completed)
+	return sharedOption(func(s *settings) error {
+		s.unfinishedStatuses = slices.Concat(s.unfinishedStatuses, unfinished)
+		s.completedStatuses = slices.Concat(s.completedStatuses, completed)
+		for _, status := range s.completedStatuses {
+			if status == "" || slices.Contains(s.unfinishedStatuses, status) {
+				return fmt.Errorf("WithExtraStatuses: completed status %q is empty or is also listed as unfinished: remove it", status)
+			}
+		}
+		return nil
+	})
+}
+
+// WithIdempotencyKey sends a POST under key in place of a new one. Use the same key for every call that serves
+// one intent, and for no other. A key is 1 to 255 printable ASCII characters with no space at either end;
+// [DeriveIdempotencyKey] makes one from any text. Unless the key came from an [Error] or a [Response] of a call
+// that was given none, pass [WithKeyFirstUsed] too.
+func WithIdempotencyKey(key string) CallOption {
+	return callOption(func(c *call) error {
+		if err := checkIdempotencyKey(key, c.client.apiKey); err != nil {
+			return err
+		}
+		c.key = key
+		return nil
+	})
+}
+
+// WithKeyFirstUsed tells when the key given to [WithIdempotencyKey] was first sent. The service forgets a key
+// after 24 hours and would bill it again, so from 23 h 50 min after first the call returns [ErrKeyExpired].
+// Store the time with the key, before the first call.
+func WithKeyFirstUsed(first time.Time) CallOption {
+	return callOption(func(c *call) error {
+		c.keyFirstUsed = first
+		return checkFirstUse(first)
+	})
+}
