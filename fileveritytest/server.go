@@ -1,0 +1,110 @@
+// Package fileveritytest runs a stand-in for the Fileverity service on loopback, for tests.
+//
+// The server keeps the service's documented idempotency rules and a ledger of charges, and can be told to fail
+// in the ways that networks do. It detects nothing: its results are fixed samples. Where the service's behaviour
+// is not documented, it follows the assumptions in docs/service-contract.md.
+//
+// It accepts any API key that starts with fv_test_ or fv_live_. The rest of the key, up to a dot, names the workspace,
+// so fv_live_acme and fv_live_acme.2 are two keys of one workspace, and fv_test_acme is its test key.
+package fileveritytest
+
+import (
+	"io"
+	"log"
+	"net/http"
+	"net/http/httptest"
+	"slices"
+	"sync"
+	"time"
+
+	"github.com/fileverity/fileverity-go"
+	"github.com/fileverity/fileverity-go/internal/transport"
+)
+
+// APIKey is the key that [Server.Client] uses.
+const APIKey = "fv_test_fileveritytest"
+
+// Server is a running test server. Its methods are safe for concurrent use.
+type Server struct {
+	// URL is the base URL, for fileverity.WithBaseURL or FILEVERITY_BASE_URL.
+	URL string
+
+	http      *httptest.Server
+	closing   chan struct{}
+	closeOnce sync.Once
+
+	mu          sync.Mutex
+	clockOffset time.Duration
+	keys        map[scopedKey]*keyRecord
+	requests    []*Request
+	runs        []Run
+	faults      faultPlan
+	service     service
+}
+
+// Option configures [NewServer].
+type Option struct{ apply func(*httptest.Server) }
+
+// WithHTTP2 serves HTTP/2 over TLS in place of plain HTTP/1.1. Only [Server.Client] trusts its certificate.
+func WithHTTP2() Option {
+	return Option{func(s *httptest.Server) { s.EnableHTTP2 = true }}
+}
+
+// NewServer starts a server. Close it when the test ends.
+func NewServer(opts ...Option) *Server {
+	s := &Server{closing: make(chan struct{}), keys: map[scopedKey]*keyRecord{}, service: newService()}
+	s.http = httptest.NewUnstartedServer(s.routes())
+	s.http.Config.ErrorLog = log.New(io.Discard, "", 0) // clients that hang up are the point here
+	for _, opt := range opts {
+		opt.apply(s.http)
+	}
+	if s.http.EnableHTTP2 {
+		s.http.StartTLS()
+	} else {
+		s.http.Start()
+	}
+	s.URL = s.http.URL + basePath
+	return s
+}
+
+// Close stops the server and ends the requests that it is holding.
+func (s *Server) Close() {
+	s.closeOnce.Do(func() {
+		close(s.closing)
+		s.http.CloseClientConnections()
+		s.http.Close()
+	})
+}
+
+// Client returns a client for this server that ignores the environment. It retries after 1, 4 and 9 ms, polls every
+// few milliseconds and gives up a stalled attempt after 2 s; a retry-after header is still waited out in full.
+// opts override all of that. It panics if one of them is invalid.
+func (s *Server) Client(opts ...fileverity.Option) *fileverity.Client {
+	const ms = time.Millisecond
+	defaults := []fileverity.Option{
+		fileverity.WithAPIKey(APIKey),
+		fileverity.WithBaseURL(s.URL),
+		fileverity.WithRetrySchedule(1*ms, 4*ms, 9*ms),
+		fileverity.WithPollInterval(1*ms, 10*ms),
+		fileverity.WithAttemptTimeout(2 * time.Second),
+	}
+	if s.http.EnableHTTP2 {
+		trusting := transport.New()
+		trusting.TLSClientConfig = s.http.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+		defaults = append(defaults, fileverity.WithHTTPClient(&http.Client{Transport: trusting}))
+	}
+	client, err := fileverity.NewClient(slices.Concat(defaults, opts)...)
+	if err != nil {
+		panic(err)
+	}
+	return client
+}
+
+// Advance moves the server's clock forward, which ages its idempotency keys. A client's clock does not move.
+func (s *Server) Advance(d time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.clockOffset += d
+}
+
+func (s *Server) now() time.Time { return time.Now().Add(s.clockOffset) }
