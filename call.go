@@ -17,7 +17,7 @@ type call struct {
 	ctx      context.Context
 	target   target
 	settings settings
-	born     time.Time
+	caller   throttle.Caller
 
 	key          string
 	keyFirstUsed time.Time
@@ -44,7 +44,7 @@ type result interface {
 
 // newCall applies the options and fixes the key. A targetErr is passed through, so that it is reported like the rest.
 func (c *Client) newCall(ctx context.Context, t target, opts []CallOption, targetErr error) (*call, error) {
-	call := &call{client: c, ctx: ctx, target: t, settings: c.defaults, born: time.Now()}
+	call := &call{client: c, ctx: ctx, target: t, settings: c.defaults, caller: throttle.Caller{Born: time.Now()}}
 	if err := errors.Join(call.configure(opts), targetErr); err != nil {
 		return nil, call.reject(err)
 	}
@@ -70,7 +70,7 @@ func (c *call) configure(opts []CallOption) error {
 	case c.key == "" && !c.keyFirstUsed.IsZero():
 		return errors.New("WithKeyFirstUsed has no key to apply to: pass WithIdempotencyKey too")
 	case c.key == "":
-		c.key = newTimedKey(c.born)
+		c.key = newTimedKey(c.caller.Born)
 	}
 	c.keyExpires = keyExpiry(c.key, c.keyFirstUsed)
 	return nil
@@ -87,18 +87,19 @@ func perform[R result](c *call, into R) (R, error) {
 }
 
 // admit waits for the call's turn. If the call must end without another attempt, it sets the failure.
-func (c *call) admit() (throttle.Pass, bool) {
+func (c *call) admit() bool {
 	if c.stopped() {
-		return throttle.Pass{}, false
+		return false
 	}
-	pass, pauseLeft, err := c.client.throttle.Wait(c.ctx, c.target.gate, c.born, c.settings.maxRetryAfter)
+	c.caller.Resource, c.caller.Patience = c.target.gate, c.settings.maxRetryAfter
+	pauseLeft, err := c.client.throttle.Wait(c.ctx, &c.caller)
 	if err != nil {
 		if c.failure == nil {
 			c.failure = &Error{Message: "held back, because the service is rate limiting this endpoint"}
 		}
 		c.failure.RetryAfter = pauseLeft
 	}
-	return pass, !c.stopped() && err == nil
+	return !c.stopped() && err == nil
 }
 
 // stopped reports whether the key or the context has run out, and if so makes that the failure.

@@ -80,10 +80,22 @@ func (c *Client) connect(httpClient http.Client, middleware []func(http.RoundTri
 	// With redirects off, an http.Client adds only cookies and a timeout to its transport.
 	c.send = httpClient.Transport.RoundTrip
 	if httpClient.Jar != nil || httpClient.Timeout > 0 {
-		httpClient.CheckRedirect = func(*http.Request, []*http.Request) error { return http.ErrUseLastResponse }
+		httpClient.Transport = withoutRedirects{httpClient.Transport}
 		c.send = httpClient.Do
 	}
 	return nil
+}
+
+// withoutRedirects hides a redirect's target. CheckRedirect comes too late: by then http.Client may have
+// turned the answer into an error, over a target that it cannot parse or a body that it cannot get again.
+type withoutRedirects struct{ next http.RoundTripper }
+
+func (t withoutRedirects) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := t.next.RoundTrip(req)
+	if resp != nil && resp.StatusCode/100 == 3 {
+		resp.Header.Del("Location")
+	}
+	return resp, err
 }
 
 // TestMode reports whether the API key is a test key (fv_test_…). Its results are fixed samples, and are not billed.

@@ -12,8 +12,6 @@ import (
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
-
-	"github.com/fileverity/fileverity-go/internal/throttle"
 )
 
 // retryState is what the callbacks of the retry loop share.
@@ -61,24 +59,23 @@ func (c *call) retryLoop() {
 // RoundTrip is one turn of the loop: wait to be admitted, make an attempt, and plan the next.
 func (c *call) RoundTrip(*http.Request) (*http.Response, error) {
 	c.retry.planned = false
-	pass, admitted := c.admit()
-	if !admitted {
+	if !c.admit() {
 		return nil, c.failure
 	}
 	a := c.attempt()
 	if a.response.StatusCode != 0 && a.response.StatusCode != http.StatusTooManyRequests {
-		c.client.throttle.Accepted(pass)
+		c.client.throttle.Accepted(&c.caller)
 	}
 	if c.failure == nil {
 		c.observe(a, 0)
 		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
 	}
-	c.observe(a, c.planRetry(a.response, pass))
+	c.observe(a, c.planRetry(a.response))
 	return nil, c.failure
 }
 
 // planRetry decides whether the failed attempt is followed by another, and returns the wait before it.
-func (c *call) planRetry(last Response, pass throttle.Pass) time.Duration {
+func (c *call) planRetry(last Response) time.Duration {
 	if !c.failure.Retryable() {
 		return 0
 	}
@@ -95,7 +92,7 @@ func (c *call) planRetry(last Response, pass throttle.Pass) time.Duration {
 	shared := last.StatusCode == http.StatusTooManyRequests && wait > 0 &&
 		wait <= min(c.settings.maxRetryAfter, c.client.defaults.maxRetryAfter)
 	if shared {
-		c.client.throttle.Refused(c.target.gate, pass, wait)
+		c.client.throttle.Refused(&c.caller, wait)
 	}
 
 	longest := c.settings.maxRetryAfter

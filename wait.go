@@ -34,6 +34,7 @@ func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOpt
 	var last *Analysis
 	for interval := s.firstPoll; ; interval += min(interval/2, s.longestPoll-interval) {
 		poll := *template
+		poll.caller.Born = time.Now() // or old waits would starve new ones under a rate limit
 		analysis, err := perform(&poll, &Analysis{})
 		if err != nil {
 			return last, err

@@ -8,7 +8,7 @@ import (
 const (
 	firstRate     = 10.0 // callers a second while nothing is known of the limit
 	lowestRate    = 1.0
-	rateKept      = 0.6 // the share of a refused rate that the next round starts from
+	rateKept      = 0.7 // the share of a refused rate that the next round starts from
 	burstSpread   = 50  // a burst is spread over this fraction of the pause before it
 	steadyAfter   = time.Second
 	timerLateness = 2 * time.Millisecond
@@ -21,29 +21,35 @@ const (
 // before it got away with, then goes on at a rate that climbs until it is refused or holds nobody back.
 type round struct {
 	opens   time.Time
-	burst   int // 0 while unknown: then each accepted caller lets two more through
+	pause   time.Duration // the one before it
+	burst   int           // 0 while unknown: then each accepted caller lets two more through
 	spacing time.Duration
 	rate    float64
+	steady  bool // rate comes from a pace that held for a while
 
-	lastRelease time.Time
-	burstEnd    time.Time
-	released    int
-	accepted    int
-	refused     int
+	lastRelease  time.Time
+	burstEnd     time.Time
+	firstRefused time.Time // when the first caller to be refused was let through
+	released     int
+	sincePause   int // callers released since the last gap as long as pause
+	accepted     int
+	refused      int
 }
 
 // next plans the round that follows r after a pause. r is nil for the first.
 func (r *round) next(opens time.Time, pause time.Duration) *round {
-	next := &round{opens: opens, burstEnd: opens, rate: firstRate}
+	next := &round{opens: opens, pause: pause, burstEnd: opens, rate: firstRate}
 	if r == nil || r.released <= r.refused {
 		return next
 	}
-	if r.lastRelease.Sub(r.burstEnd) >= steadyAfter {
+	admitted, paced := r.released-r.refused, r.lastRelease.Sub(r.burstEnd)
+	next.steady = paced >= steadyAfter || r.steady && admitted >= r.burst
+	if next.steady {
 		next.burst = max(r.burst, 1)
-		next.rate = rateKept * r.rateAt(r.lastRelease)
+		next.rate = rateKept * r.rateAt(r.firstRefused)
 	} else {
-		next.burst = r.released - r.refused
-		next.rate = float64(next.burst) / pause.Seconds()
+		next.burst = admitted
+		next.rate = float64(admitted) / pause.Seconds()
 	}
 	next.rate = max(next.rate, lowestRate)
 	next.spacing = min(pause, time.Second) / time.Duration(burstSpread*next.burst)
@@ -57,10 +63,14 @@ func (r *round) bursting() bool {
 	return r.released < r.burst
 }
 
-// rateAt climbs slowly at first, near the rate that is known to work, and then steeply: 22-fold after 3 s.
+// rateAt climbs slowly at first and then steeply: over 20-fold after 3 s, or after 6 s from a rate that has held before.
 func (r *round) rateAt(t time.Time) float64 {
-	seconds := min(t.Sub(r.burstEnd).Seconds(), 10)
-	return r.rate * math.Exp2(seconds*seconds/2)
+	seconds := max(t.Sub(r.burstEnd).Seconds(), 0)
+	doublings := seconds * seconds / 2
+	if r.steady {
+		doublings = math.Pow(seconds/4, 4)
+	}
+	return r.rate * math.Exp2(min(doublings, 30))
 }
 
 // due is when the next caller may go.
@@ -75,13 +85,31 @@ func (r *round) due() time.Time {
 	}
 }
 
+// dueSafely is when the next caller may go with little risk: in half a burst that follows a good pause.
+func (r *round) dueSafely() time.Time {
+	if r.sincePause < max(r.burst/2, 1) {
+		return r.due()
+	}
+	return later(r.due(), r.lastRelease.Add(r.pause+r.pause/10))
+}
+
 func (r *round) release(now time.Time) {
+	if now.Sub(r.lastRelease) >= r.pause {
+		r.sincePause = 0
+	}
+	r.sincePause++
 	// Counting from when it was due keeps late timers from slowing the pace.
 	r.lastRelease = later(r.due(), now.Add(-timerLateness))
 	if r.bursting() {
 		r.burstEnd = r.lastRelease
 	}
 	r.released++
+}
+
+func (r *round) refuse(released time.Time) {
+	if r.refused++; r.refused == 1 {
+		r.firstRefused = released
+	}
 }
 
 func later(a, b time.Time) time.Time {

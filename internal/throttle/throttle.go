@@ -24,10 +24,20 @@ type Throttle struct {
 	gates map[string]*gate
 }
 
-// Pass is a caller's leave to go, to be handed to Accepted or Refused.
-type Pass struct {
+// Caller is one piece of work, over all of its tries.
+type Caller struct {
+	Resource string
+	Born     time.Time     // its place in the queue
+	Patience time.Duration // how long it stays in a queue that is not moving
+
+	pass     pass // of the latest Wait; zero if there was no gate
+	misfires int  // times that it was let through and then refused
+}
+
+type pass struct {
 	gate  *gate
 	round *round
+	given time.Time
 }
 
 type gate struct {
@@ -41,36 +51,34 @@ type gate struct {
 }
 
 type waiter struct {
-	born, queued time.Time
-	deadline     time.Time
-	patience     time.Duration
-	answered     bool
-	pass         Pass // zero when turned away
-	ready        chan struct{}
+	Caller           // its pass stays zero if it is turned away
+	queued, deadline time.Time
+	answered         bool
+	ready            chan struct{}
 }
 
-// Wait blocks until a caller whose work began at born may use the resource. It returns ErrTooLong as soon as
-// a pause passes ctx's deadline, or would leave the caller for longer than patience in a queue that is not moving.
-// With an error comes the time that is left of the pause.
-func (t *Throttle) Wait(ctx context.Context, resource string, born time.Time, patience time.Duration) (Pass, time.Duration, error) {
+// Wait blocks until c may use its resource. It returns ErrTooLong as soon as a pause passes ctx's deadline
+// or c's patience. With an error comes the time that is left of the pause.
+func (t *Throttle) Wait(ctx context.Context, c *Caller) (time.Duration, error) {
+	c.pass = pass{}
 	if !t.inUse.Load() {
-		return Pass{}, 0, nil
+		return 0, nil
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
 	now := time.Now()
 	t.liftQuietGates(now)
-	g := t.gates[resource]
+	g := t.gates[c.Resource]
 	if g == nil {
-		return Pass{}, 0, nil
+		return 0, nil
 	}
 
-	w := &waiter{born: born, queued: now, patience: patience, ready: make(chan struct{})}
+	w := &waiter{Caller: *c, queued: now, ready: make(chan struct{})}
 	w.deadline, _ = ctx.Deadline()
 	if g.outlasts(w) {
-		return Pass{}, g.reopens.Sub(now), ErrTooLong
+		return g.reopens.Sub(now), ErrTooLong
 	}
-	place := sort.Search(len(g.queue), func(i int) bool { return g.queue[i].born.After(born) })
+	place := sort.Search(len(g.queue), func(i int) bool { return g.queue[i].Born.After(c.Born) })
 	g.queue = slices.Insert(g.queue, place, w)
 	t.release(g)
 
@@ -85,47 +93,48 @@ func (t *Throttle) Wait(ctx context.Context, resource string, born time.Time, pa
 	left := max(time.Until(g.reopens), 0)
 	if err := ctx.Err(); err != nil {
 		t.release(g)
-		return Pass{}, left, err
+		return left, err
 	}
-	if w.pass.gate == nil {
-		return Pass{}, left, ErrTooLong
+	if c.pass = w.pass; c.pass.gate == nil {
+		return left, ErrTooLong
 	}
-	return w.pass, 0, nil
+	return 0, nil
 }
 
-// Accepted reports that the resource served the holder of p.
-func (t *Throttle) Accepted(p Pass) {
-	if p.gate == nil {
+// Accepted reports that the resource served c.
+func (t *Throttle) Accepted(c *Caller) {
+	if c.pass.gate == nil {
 		return
 	}
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	p.round.accepted++
-	p.gate.lastAccepted = time.Now()
-	t.release(p.gate)
+	c.pass.round.accepted++
+	c.pass.gate.lastAccepted = time.Now()
+	t.release(c.pass.gate)
 }
 
-// Refused reports that the resource told the holder of p to pause, and holds every caller for that long.
-func (t *Throttle) Refused(resource string, p Pass, pause time.Duration) {
+// Refused reports that the resource told c to pause, and holds every caller of it for that long.
+func (t *Throttle) Refused(c *Caller, pause time.Duration) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	g := t.gates[resource]
+	g := t.gates[c.Resource]
 	if g == nil {
 		if t.gates == nil {
 			t.gates = map[string]*gate{}
 		}
 		g = &gate{}
-		t.gates[resource] = g
+		t.gates[c.Resource] = g
 		t.inUse.Store(true)
 	}
-	if p.round != nil {
-		p.round.refused++
+	if c.pass.round != nil {
+		c.pass.round.refuse(c.pass.given)
+		c.misfires++
 	}
 	if reopens := time.Now().Add(pause); reopens.After(g.reopens) {
 		g.reopens, g.pause, g.paused = reopens, pause, true
 		for _, w := range g.queue {
 			if !w.answered && g.outlasts(w) {
-				w.answer(Pass{})
+				w.answer(pass{})
 			}
 		}
 	}
@@ -143,7 +152,7 @@ func (t *Throttle) release(g *gate) {
 		if w.answered {
 			continue
 		}
-		if wait := g.due(now).Sub(now); wait > 0 {
+		if wait := g.due(w, now).Sub(now); wait > 0 {
 			g.timer = time.AfterFunc(wait, func() {
 				t.mu.Lock()
 				defer t.mu.Unlock()
@@ -152,7 +161,7 @@ func (t *Throttle) release(g *gate) {
 			return
 		}
 		g.round.release(now)
-		w.answer(Pass{gate: g, round: g.round})
+		w.answer(pass{gate: g, round: g.round, given: now})
 	}
 }
 
@@ -166,12 +175,16 @@ func (t *Throttle) liftQuietGates(now time.Time) {
 }
 
 // due plans a round only once the pause is over, when the refusals of the last one have all come in.
-func (g *gate) due(now time.Time) time.Time {
+func (g *gate) due(w *waiter, now time.Time) time.Time {
 	if now.Before(g.reopens) {
 		return g.reopens
 	}
 	if g.paused {
 		g.round, g.paused = g.round.next(g.reopens, g.pause), false
+	}
+	// Finding the limit takes refusals, and no one caller must take them all.
+	if w.misfires >= 2 {
+		return g.round.dueSafely()
 	}
 	return g.round.due()
 }
@@ -180,10 +193,10 @@ func (g *gate) outlasts(w *waiter) bool {
 	if !w.deadline.IsZero() && g.reopens.After(w.deadline) {
 		return true
 	}
-	return g.reopens.Sub(later(w.queued, g.lastAccepted)) > w.patience
+	return g.reopens.Sub(later(w.queued, g.lastAccepted)) > w.Patience
 }
 
-func (w *waiter) answer(p Pass) {
+func (w *waiter) answer(p pass) {
 	w.answered, w.pass = true, p
 	close(w.ready)
 }
