@@ -1,0 +1,149 @@
+package fileverity_test
+
+import (
+	"context"
+	"flag"
+	"fmt"
+	"math/rand/v2"
+	"net/http"
+	"strconv"
+	"sync"
+	"sync/atomic"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fileverity/fileverity-go"
+	fvt "github.com/fileverity/fileverity-go/fileveritytest"
+)
+
+var (
+	chaosIntents = flag.Int("chaos.intents", 10_000, "intents in each chaos run")
+	chaosSeed    = flag.Uint64("chaos.seed", 1, "seed of the faults and cancellations")
+)
+
+type intentKey struct{}
+
+// An intent is tagged with a header of its own, so its charges are found even if its key changes.
+func tagIntent(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+	if intent, ok := req.Context().Value(intentKey{}).(int); ok {
+		req.Header.Set("X-Intent", strconv.Itoa(intent))
+	}
+	return next.RoundTrip(req)
+}
+
+type chaosReport struct {
+	violations         []string
+	repeated, canceled int
+}
+
+func runChaos(t *testing.T, srv *fvt.Server, intents int, cancelShare float64, opts ...fileverity.Option) chaosReport {
+	client := srv.Client(append(opts, intercept(tagIntent), fileverity.WithAttemptTimeout(500*ms))...)
+	existing, err := client.CreateAnalysis(t.Context(), photo)
+	require.NoError(t, err)
+	send := func(ctx context.Context, intent int, opts ...fileverity.CallOption) error {
+		ctx = context.WithValue(ctx, intentKey{}, intent)
+		switch intent % 4 {
+		case 0:
+			return errorOf(client.DetectText(ctx, essay, opts...))
+		case 1:
+			return errorOf(client.UploadFile(ctx, from(fileverity.FromBytes("a", []byte(strconv.Itoa(intent)))), opts...))
+		case 2:
+			return errorOf(client.CreateAnalysis(ctx, photo, opts...))
+		default:
+			return errorOf(client.CancelAnalysis(ctx, existing.ID, opts...))
+		}
+	}
+
+	mix := []fvt.Fault{fvt.Stall(), fvt.Slow(10 * ms), fvt.Status(429).RetryAfter("0"), fvt.Status(408)}
+	for range 6 {
+		mix = append(mix, fvt.DropBefore(), fvt.DropAfter(), fvt.CutBody(), fvt.BadGatewayAfter(), fvt.Status(503), fvt.Status(429))
+	}
+	srv.InjectRandom(*chaosSeed, 0.3, mix...)
+
+	var report chaosReport
+	var mu sync.Mutex
+	wantRuns := make([]int, intents)
+	var next atomic.Int64
+	var wg sync.WaitGroup
+	for range 64 {
+		wg.Go(func() {
+			for intent := int(next.Add(1)) - 1; intent < intents; intent = int(next.Add(1)) - 1 {
+				random := rand.New(rand.NewPCG(*chaosSeed, uint64(intent)))
+				ctx, cancel := context.WithCancel(t.Context())
+				if random.Float64() < cancelShare {
+					time.AfterFunc(time.Duration(random.Int64N(int64(5*ms))), cancel)
+				}
+				err := send(ctx, intent)
+				interrupted := err != nil && ctx.Err() != nil
+				cancel()
+
+				failure, _ := err.(*fileverity.Error) //nolint:errorlint // methods return it unwrapped
+				repeated := failure != nil && failure.Outcome == fileverity.OutcomeUnknown
+				for tries := 0; repeated && err != nil && tries < 50; tries++ {
+					err = send(t.Context(), intent, fileverity.WithIdempotencyKey(failure.IdempotencyKey))
+				}
+				if failure == nil || failure.Outcome != fileverity.OutcomeNotRun {
+					wantRuns[intent] = 1
+					assert.NoError(t, err)
+				}
+				mu.Lock()
+				report.repeated, report.canceled = report.repeated+count(repeated), report.canceled+count(interrupted)
+				mu.Unlock()
+			}
+		})
+	}
+	wg.Wait()
+	srv.Close() // lets abandoned requests finish
+
+	intentOf, runs := map[string]string{}, map[string]int{}
+	for _, r := range srv.Requests() {
+		intentOf[r.IdempotencyKey] = r.Header.Get("X-Intent")
+	}
+	for _, run := range srv.Runs() {
+		runs[intentOf[run.IdempotencyKey]]++
+	}
+	for intent, want := range wantRuns {
+		if got := runs[strconv.Itoa(intent)]; got != want {
+			report.violations = append(report.violations, fmt.Sprintf("intent %d ran %d times, not %d", intent, got, want))
+		}
+	}
+	t.Logf("seed %d: %d intents, %d requests, %d cancelled, %d repeated", *chaosSeed, intents, len(srv.Requests()), report.canceled, report.repeated)
+	return report
+}
+
+func count(b bool) int {
+	if b {
+		return 1
+	}
+	return 0
+}
+
+// Not parallel with the other tests, which its load would starve into stalls.
+func TestChaos(t *testing.T) {
+	for protocol, opts := range map[string][]fvt.Option{"HTTP1": nil, "HTTP2": {fvt.WithHTTP2()}} {
+		t.Run(protocol+" with cancellation", func(t *testing.T) {
+			t.Parallel()
+			report := runChaos(t, newServer(t, opts...), *chaosIntents, 0.2)
+			assert.Empty(t, report.violations)
+			assert.Positive(t, report.canceled)
+		})
+		t.Run(protocol, func(t *testing.T) {
+			t.Parallel()
+			report := runChaos(t, newServer(t, opts...), *chaosIntents, 0)
+			assert.Empty(t, report.violations)
+			assert.LessOrEqual(t, float64(report.repeated), 0.015*float64(*chaosIntents))
+		})
+	}
+}
+
+func TestChaosCatchesAClientThatChangesItsKey(t *testing.T) {
+	t.Parallel()
+	report := runChaos(t, newServer(t), 300, 0, intercept(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+		req.Header.Set("Idempotency-Key", fileverity.NewIdempotencyKey())
+		return next.RoundTrip(req)
+	}))
+	assert.Contains(t, fmt.Sprint(report.violations), "ran 2 times")
+}

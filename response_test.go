@@ -1,0 +1,162 @@
+package fileverity_test
+
+import (
+	"encoding/json"
+	"io"
+	"net/http"
+	"os"
+	"strings"
+	"sync/atomic"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fileverity/fileverity-go"
+)
+
+func TestAnUnreadableSuccessIsNeverAZeroResult(t *testing.T) {
+	t.Parallel()
+	for _, body := range []string{
+		"", "null", "[]", "{}", "OK", `{"verdict":"ai"`, `{"verdict":"human"}`, `{"ai_fraction":0}`, `{"verdict":"","ai_fraction":0}`,
+		`{"verdict":"ai","ai_fraction":null}`, `{"verdict":"ai","ai_fraction":"0.9"}`, `{"verdict":7,"ai_fraction":1}`, `{"id":""}`,
+	} {
+		srv := newServer(t)
+		srv.SetTextResult(body)
+		detection, err := srv.Client().DetectText(t.Context(), essay)
+		assert.Nil(t, detection)
+		require.ErrorIs(t, err, fileverity.ErrUnexpectedResponse, body)
+		assert.Equal(t, fileverity.OutcomeRan, failureOf(t, err).Outcome)
+		assert.Equal(t, body, string(failureOf(t, err).Body))
+		assert.Len(t, srv.Requests(), 1)
+		assert.Len(t, srv.Charges(), 1)
+
+		m := newMock(t, answers(answer(200, body)))
+		require.ErrorIs(t, errorOf(m.CreateAnalysis(t.Context(), photo)), fileverity.ErrUnexpectedResponse)
+		require.ErrorIs(t, errorOf(m.UploadFile(t.Context(), from(fileverity.FromBytes("a", []byte("a"))))), fileverity.ErrUnexpectedResponse)
+	}
+}
+
+func TestNewFieldsAndTypesDoNotBreakDecoding(t *testing.T) {
+	t.Parallel()
+	analysis, err := newMock(t, answers(answer(299, `{"file":{"id":"f"},"model":3,"new":[],"status":"paused","id":"a"}`))).GetAnalysis(t.Context(), "a")
+	require.NoError(t, err)
+	assert.Equal(t, []string{"a", "paused", "", ""}, []string{analysis.ID, analysis.Status, analysis.Model, analysis.File})
+
+	for segments, want := range map[string][]fileverity.Segment{
+		`[{"start":0,"end":12.0,"score":1e-1,"lang":"vi"}]`: {{Start: 0, End: 12, Score: 0.1}},
+		`[]`: {},
+		`[{"start":0,"end":1,"score":1},{"start":1,"end":2}]`: nil,
+		`[{"start":0.5,"end":1,"score":1}]`:                   nil,
+		`{"items":[]}`:                                        nil,
+		`["a"]`:                                               nil,
+	} {
+		detection, err := newMock(t, answers(answer(200, `{"segments":`+segments+`,"verdict":"new","ai_fraction":0}`))).DetectText(t.Context(), essay)
+		require.NoError(t, err)
+		assert.Equal(t, "new", detection.Verdict)
+		assert.Equal(t, want, detection.Segments, segments)
+	}
+}
+
+func TestAResultMarshalsAsTheServicesBody(t *testing.T) {
+	t.Parallel()
+	const body = `{"id":"a","verdict":"ai","ai_fraction":0.25,"big":12345678901234567890}`
+	m := newMock(t, answers(answer(200, body)))
+	type stored struct {
+		Analysis  fileverity.Analysis
+		File      *fileverity.File
+		Detection *fileverity.TextDetection
+	}
+	analysis, err := m.CreateAnalysis(t.Context(), photo)
+	require.NoError(t, err)
+	record := stored{Analysis: *analysis}
+	record.File, _ = m.UploadFile(t.Context(), from(fileverity.FromBytes("a", []byte("a"))))
+	record.Detection, _ = m.DetectText(t.Context(), essay)
+
+	for range 2 { // as fetched, and as read back
+		data, err := json.Marshal(record)
+		require.NoError(t, err)
+		assert.Equal(t, `{"Analysis":`+body+`,"File":`+body+`,"Detection":`+body+`}`, string(data)) //nolint:testifylint // byte for byte
+		record = stored{}
+		require.NoError(t, json.Unmarshal(data, &record))
+		assert.InDelta(t, 0.25, record.Detection.AIFraction, 0)
+	}
+
+	data, err := json.Marshal(fileverity.File{ID: "built by hand"})
+	require.NoError(t, err)
+	assert.JSONEq(t, `{"id":"built by hand"}`, string(data))
+}
+
+// drip gives size bytes of white space at each tick, count times, and then an analysis.
+func drip(size, count int, tick time.Duration, read *atomic.Int64) fileverity.Option {
+	return intercept(func(_ http.RoundTripper, req *http.Request) (*http.Response, error) {
+		body, w := io.Pipe()
+		go func() {
+			for range count {
+				select {
+				case <-time.After(tick):
+				case <-req.Context().Done():
+					w.CloseWithError(req.Context().Err())
+					return
+				}
+				n, _ := io.WriteString(w, strings.Repeat(" ", size))
+				read.Add(int64(n))
+			}
+			_, _ = io.WriteString(w, analysisJSON)
+			_ = w.Close()
+		}()
+		return &http.Response{StatusCode: 200, ContentLength: -1, Body: body}, nil
+	})
+}
+
+func TestSlowAndEndlessResponses(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		var read atomic.Int64
+		call := func(opt fileverity.Option) error {
+			read.Store(0)
+			return errorOf(newMock(t, nil, opt).CreateAnalysis(t.Context(), photo))
+		}
+		require.NoError(t, call(drip(32<<10, 20, time.Minute, &read)), "slow but moving")
+
+		err := call(drip(1, 1e6, 7*time.Second, &read))
+		require.ErrorIs(t, err, os.ErrDeadlineExceeded, "a trickle")
+		assert.Equal(t, fileverity.OutcomeUnknown, failureOf(t, err).Outcome)
+		assert.True(t, failureOf(t, err).Retryable())
+
+		err = call(drip(1<<20, 1e6, ms, &read))
+		require.ErrorIs(t, err, fileverity.ErrUnexpectedResponse, "a flood")
+		require.ErrorContains(t, err, "WithMaxResponseBytes")
+		assert.Empty(t, failureOf(t, err).Body)
+		assert.LessOrEqual(t, read.Load(), int64(33<<20))
+	})
+}
+
+func TestTheResponseLimitIsExact(t *testing.T) {
+	t.Parallel()
+	srv := newServer(t)
+	const body = `{"verdict":"ai","ai_fraction":1}`
+	srv.SetTextResult(body)
+	require.NoError(t, errorOf(srv.Client().DetectText(t.Context(), essay, fileverity.WithMaxResponseBytes(int64(len(body))))))
+	_, err := srv.Client().DetectText(t.Context(), essay, fileverity.WithMaxResponseBytes(int64(len(body)-1)))
+	require.ErrorIs(t, err, fileverity.ErrUnexpectedResponse)
+	assert.Len(t, srv.Requests(), 2)
+}
+
+func TestACutBodyWithoutALengthIsRetried(t *testing.T) {
+	t.Parallel()
+	var requests atomic.Int32
+	client := handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+		_, _ = io.Copy(io.Discard, r.Body)
+		body := analysisJSON
+		if requests.Add(1) == 1 {
+			body = body[:9]
+		}
+		_ = hijack(w, "HTTP/1.0 200 OK\r\n\r\n"+body).Close()
+	})
+	analysis, err := client.CreateAnalysis(t.Context(), photo)
+	require.NoError(t, err)
+	assert.Equal(t, 2, analysis.Response.Attempts)
+}

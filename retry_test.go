@@ -1,0 +1,348 @@
+package fileverity_test
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"math/big"
+	"net"
+	"net/http"
+	"os"
+	"slices"
+	"strings"
+	"sync/atomic"
+	"syscall"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/jarcoal/httpmock"
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fileverity/fileverity-go"
+	fvt "github.com/fileverity/fileverity-go/fileveritytest"
+)
+
+func TestRetriedFailuresEndWithOneCharge(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		fault    fvt.Fault
+		replayed bool
+	}{
+		"dropped before the work": {fault: fvt.DropBefore()},
+		"dropped after the work":  {fvt.DropAfter(), true},
+		"body cut short":          {fvt.CutBody(), true},
+		"502 after the work":      {fvt.BadGatewayAfter(), true},
+		"stall":                   {fault: fvt.Stall()},
+		"408":                     {fault: fvt.Status(408)},
+		"429":                     {fault: fvt.Status(429)},
+		"500":                     {fault: fvt.Status(500)},
+		"503":                     {fault: fvt.Status(503)},
+		"599":                     {fault: fvt.Status(599)},
+		"409 in progress":         {fault: fvt.Respond(409, inProgress)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			onBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
+				srv.Inject(tc.fault)
+				analysis, err := srv.Client().CreateAnalysis(t.Context(), photo, fileverity.WithAttemptTimeout(500*ms))
+				require.NoError(t, err)
+
+				requests := srv.Requests()
+				require.Len(t, requests, 2)
+				assert.Equal(t, requests[0].IdempotencyKey, requests[1].IdempotencyKey)
+				if name != "stall" {
+					assert.Equal(t, requests[0].Body, requests[1].Body)
+				}
+				assert.Equal(t, []fvt.Run{{Route: "/analyses", IdempotencyKey: analysis.Response.IdempotencyKey, ID: analysis.ID}}, srv.Charges())
+				assert.Equal(t, tc.replayed, analysis.Response.Replayed)
+				assert.Equal(t, 2, analysis.Response.Attempts)
+				assert.Equal(t, "req_2", analysis.Response.RequestID)
+			})
+		})
+	}
+}
+
+func TestOutcomes(t *testing.T) {
+	t.Parallel()
+	const unknown, notRun, ran = fileverity.OutcomeUnknown, fileverity.OutcomeNotRun, fileverity.OutcomeRan
+	always := func(f fvt.Fault) []fvt.Fault { return slices.Repeat([]fvt.Fault{f}, 4) }
+	once := func(f ...fvt.Fault) []fvt.Fault { return f }
+	for name, tc := range map[string]struct {
+		faults            []fvt.Fault
+		attempts, charges int
+		outcome           fileverity.Outcome
+		retryable         bool
+		advice            string
+	}{
+		"no answer":          {always(fvt.DropAfter()), 4, 1, unknown, true, "within 24 hours"},
+		"no whole answer":    {always(fvt.CutBody()), 4, 1, unknown, true, "within 24 hours"},
+		"408":                {always(fvt.Status(408)), 4, 0, unknown, true, "within 24 hours"},
+		"502":                {always(fvt.BadGatewayAfter()), 4, 1, unknown, true, "within 24 hours"},
+		"in progress":        {always(fvt.Respond(409, inProgress)), 4, 0, unknown, true, "within 24 hours"},
+		"501":                {once(fvt.Status(501)), 1, 0, unknown, false, "it may have run"},
+		"only 429s":          {always(fvt.Status(429)), 4, 0, notRun, true, "it did not run: call again"},
+		"429s after a loss":  {append(once(fvt.DropAfter()), always(fvt.Status(429))[1:]...), 4, 1, unknown, true, "within 24 hours"},
+		"long retry-after":   {once(fvt.Status(429).RetryAfter("600")), 1, 0, notRun, true, "call again after 10m0s"},
+		"400":                {once(fvt.Status(400)), 1, 0, notRun, false, "fix the cause"},
+		"401":                {once(fvt.Status(401).RetryAfter("0")), 1, 0, notRun, false, "fix the cause"},
+		"400 after a loss":   {once(fvt.DropAfter(), fvt.Status(400)), 2, 1, unknown, false, "keep idempotency key"},
+		"400 after a 429":    {once(fvt.Status(429), fvt.Status(400)), 2, 0, notRun, false, "fix the cause"},
+		"mismatch":           {once(fvt.Respond(409, `{"code":"idempotency_mismatch"}`)), 1, 0, unknown, false, "only if this is a new intent"},
+		"another 409":        {once(fvt.Status(409)), 1, 0, unknown, false, "keep idempotency key"},
+		"redirect":           {once(fvt.Status(307)), 1, 0, unknown, false, "check the base URL"},
+		"unreadable success": {once(fvt.Respond(200, "<p>Welcome to the hotel network</p>")), 1, 0, ran, false, "read Body"},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			srv := newServer(t)
+			srv.Inject(tc.faults...)
+			client := srv.Client()
+			analysis, err := client.CreateAnalysis(t.Context(), photo)
+			assert.Nil(t, analysis)
+			failure := failureOf(t, err)
+			assert.Equal(t, tc.outcome, failure.Outcome)
+			assert.Equal(t, tc.retryable, failure.Retryable())
+			assert.Equal(t, tc.attempts, failure.Attempts)
+			assert.Len(t, srv.Requests(), tc.attempts)
+			assert.Len(t, srv.Charges(), tc.charges)
+			assert.ErrorContains(t, err, tc.advice)
+			if tc.retryable {
+				assert.ErrorContains(t, err, failure.IdempotencyKey)
+			}
+
+			_, err = client.CreateAnalysis(t.Context(), photo, fileverity.WithIdempotencyKey(failure.IdempotencyKey))
+			require.NoError(t, err)
+			assert.Len(t, srv.Charges(), 1)
+		})
+	}
+}
+
+func TestWaits(t *testing.T) {
+	t.Parallel()
+	after := func(status int, value string) httpmock.Responder {
+		return answer(status, inProgress, "Retry-After", value)
+	}
+	for name, tc := range map[string]struct {
+		answers []httpmock.Responder
+		opts    []fileverity.Option
+		sentAt  []time.Duration
+	}{
+		"1, 4 and 9 s":                {answers: answers(answer(503, "")), sentAt: seconds(0, 1, 5, 14)},
+		"the same for a 429":          {answers: answers(answer(429, "")), sentAt: seconds(0, 1, 5, 14)},
+		"the same for a lost answer":  {answers: answers(httpmock.NewErrorResponder(io.EOF)), sentAt: seconds(0, 1, 5, 14)},
+		"retry-after on every status": {answers: answers(after(500, "7"), after(409, "2"), after(408, " 3 "), created()), sentAt: seconds(0, 7, 9, 12)},
+		"retry-after on 429":          {answers: answers(after(429, "0"), after(429, "120"), after(429, "1.5"), created()), sentAt: seconds(0, 0, 120, 121.5)},
+		"the schedule moves on":       {answers: answers(after(503, "30"), answer(503, "")), sentAt: seconds(0, 30, 34, 43)},
+		"unreadable values":           {answers: answers(after(503, "soon"), after(503, "-5"), after(503, "1e3")), sentAt: seconds(0, 1, 5, 14)},
+		"a date":                      {answers: answers(after(503, "Sat, 01 Jan 2000 00:00:20 GMT"), created()), sentAt: seconds(0, 20)},
+		"a date by the server's clock": {
+			answers: answers(answer(503, "", "Date", "Fri, 31 Dec 1999 23:00:00 GMT", "Retry-After", "Fri, 31 Dec 1999 23:00:30 GMT"), created()),
+			sentAt:  seconds(0, 30),
+		},
+		"a schedule of one's own": {answers(answer(500, "")), []fileverity.Option{fileverity.WithRetrySchedule(seconds(2, 3)...)}, seconds(0, 2, 5)},
+		"no retries":              {answers(after(503, "1")), []fileverity.Option{fileverity.WithRetrySchedule()}, seconds(0)},
+		"90 s without progress":   {answers: answers(hang, created()), sentAt: seconds(0, 91)},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				m, start := newMock(t, tc.answers, tc.opts...), time.Now()
+				_, _ = m.CreateAnalysis(t.Context(), photo)
+				assert.Equal(t, tc.sentAt, m.sent)
+				assert.Equal(t, slices.Max(tc.sentAt), time.Since(start), "no wait follows the last attempt")
+				assert.Len(t, slices.Compact(m.keys), 1)
+			})
+		})
+	}
+}
+
+func TestJitterOnlyLengthens(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		seen := map[time.Duration]bool{}
+		for range 50 {
+			m := newMock(t, answers(answer(503, "", "Retry-After", "10"), created()), fileverity.WithJitter(0.5))
+			require.NoError(t, errorOf(m.CreateAnalysis(t.Context(), photo)))
+			assert.GreaterOrEqual(t, m.sent[1], 10*time.Second)
+			assert.LessOrEqual(t, m.sent[1], 15*time.Second)
+			seen[m.sent[1]] = true
+		}
+		assert.Greater(t, len(seen), 1)
+	})
+}
+
+func TestAWaitThatDoesNotFitReturnsAtOnce(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		header            string
+		deadline, longest time.Duration
+		want              time.Duration
+	}{
+		"past the longest wait":       {"121", time.Hour, 2 * time.Minute, 121 * time.Second},
+		"past the deadline":           {"30", 20 * time.Second, time.Hour, 30 * time.Second},
+		"schedule past the deadline":  {"", 500 * ms, time.Hour, time.Second},
+		"more seconds than will fit":  {strings.Repeat("9", 400), time.Hour, time.Hour, 1<<63 - 1},
+		"past the lifetime of a key":  {"172800", time.Hour, time.Hour, 48 * time.Hour},
+		"ending just at the deadline": {"20", 20 * time.Second, time.Hour, 20 * time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				m, start := newMock(t, answers(answer(503, `{"error":{"code":"service_unavailable"}}`, "Retry-After", tc.header))), time.Now()
+				_, err := m.CreateAnalysis(timeout(t, tc.deadline), photo, fileverity.WithMaxRetryAfter(tc.longest))
+				require.ErrorIs(t, err, fileverity.ErrServiceUnavailable)
+				assert.Equal(t, tc.want, failureOf(t, err).RetryAfter)
+				assert.True(t, failureOf(t, err).Retryable())
+				assert.Zero(t, time.Since(start))
+			})
+		})
+	}
+}
+
+func TestTheEndOfTheContextKeepsTheKeyAndLastStatus(t *testing.T) {
+	t.Parallel()
+	errDeploy := errors.New("deploy")
+	for name, at := range map[string]time.Duration{"during a wait": 500 * ms, "during an attempt": 3 * time.Second} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				m, start := newMock(t, answers(answer(503, "", "X-Request-Id", "req_9"), hang)), time.Now()
+				ctx, cancel := context.WithCancelCause(t.Context())
+				time.AfterFunc(at, func() { cancel(errDeploy) })
+				_, err := m.CreateAnalysis(ctx, photo)
+				require.ErrorIs(t, err, context.Canceled)
+				require.ErrorIs(t, err, errDeploy)
+				failure := failureOf(t, err)
+				assert.Equal(t, at, time.Since(start))
+				assert.Equal(t, []any{503, "req_9", m.keys[0], fileverity.OutcomeUnknown, true},
+					[]any{failure.StatusCode, failure.RequestID, failure.IdempotencyKey, failure.Outcome, failure.Retryable()})
+			})
+		})
+	}
+}
+
+func TestACancelledCallIsFinishedWithItsKey(t *testing.T) {
+	t.Parallel()
+	srv := newServer(t)
+	ctx, cancel := context.WithCancel(t.Context())
+	srv.Inject(fvt.BadGatewayAfter())
+	_, err := srv.Client(fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) { cancel() })).CreateAnalysis(ctx, photo)
+	require.ErrorIs(t, err, context.Canceled)
+	assert.Equal(t, 502, failureOf(t, err).StatusCode)
+
+	require.NoError(t, errorOf(srv.Client().CreateAnalysis(t.Context(), photo, fileverity.WithIdempotencyKey(failureOf(t, err).IdempotencyKey))))
+	assert.Len(t, srv.Charges(), 1)
+
+	_, err = srv.Client().CreateAnalysis(ctx, photo)
+	require.ErrorIs(t, err, context.Canceled)
+	assert.Equal(t, fileverity.OutcomeNotRun, failureOf(t, err).Outcome, "the context had ended before the call")
+	assert.Len(t, srv.Requests(), 2)
+}
+
+func TestAWholeAnswerOutlivesTheContext(t *testing.T) {
+	t.Parallel()
+	ctx, cancel := context.WithCancel(t.Context())
+	client := newClient(t, "https://fileverity.invalid", intercept(func(_ http.RoundTripper, req *http.Request) (*http.Response, error) {
+		cancel()
+		return created()(req)
+	}))
+	analysis, err := client.CreateAnalysis(ctx, photo)
+	require.NoError(t, err)
+	assert.Equal(t, "analysis_1", analysis.ID)
+}
+
+func TestRefusedConnectionsDidNotRun(t *testing.T) {
+	t.Parallel()
+	// The port of a connection's own end is held, and nothing listens on it.
+	held, err := net.Dial("tcp", strings.TrimSuffix(strings.TrimPrefix(newServer(t).URL, "http://"), "/v1"))
+	require.NoError(t, err)
+	defer held.Close()
+	refused := httpmock.NewErrorResponder(&net.OpError{Op: "dial", Err: syscall.ECONNREFUSED})
+
+	for _, client := range []*fileverity.Client{
+		newClient(t, "http://"+held.LocalAddr().String(), quickRetries()),
+		newMock(t, answers(refused, answer(429, ""), refused), quickRetries()).Client,
+	} {
+		failure := failureOf(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
+		assert.Equal(t, fileverity.OutcomeNotRun, failure.Outcome)
+		assert.True(t, failure.Retryable())
+		assert.Equal(t, 4, failure.Attempts)
+	}
+}
+
+func TestACertificateErrorIsNotRetried(t *testing.T) {
+	t.Parallel()
+	srv := newServer(t, fvt.WithHTTP2())
+	_, err := newClient(t, srv.URL).CreateAnalysis(t.Context(), photo)
+	require.ErrorContains(t, err, "certificate")
+	failure := failureOf(t, err)
+	assert.Equal(t, []any{1, fileverity.OutcomeNotRun, false}, []any{failure.Attempts, failure.Outcome, failure.Retryable()})
+	assert.Empty(t, srv.Requests())
+}
+
+func TestRedirectsAreNeverFollowed(t *testing.T) {
+	t.Parallel()
+	elsewhere := newServer(t)
+	for _, status := range []int{301, 302, 303, 307, 308} {
+		for _, httpClient := range []*http.Client{{}, {Timeout: time.Minute}} {
+			client := handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+				http.Redirect(w, r, elsewhere.URL+"/analyses", status)
+			}, fileverity.WithHTTPClient(httpClient))
+			assert.Equal(t, status, failureOf(t, errorOf(client.CreateAnalysis(t.Context(), photo))).StatusCode)
+			assert.Nil(t, httpClient.Transport, "the caller's client is left alone")
+		}
+	}
+	assert.Empty(t, elsewhere.Requests())
+}
+
+func TestNoSendIsHidden(t *testing.T) {
+	t.Parallel()
+	srv := newServer(t)
+	var observed atomic.Int32
+	client := srv.Client(fileverity.WithRetrySchedule(), fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) { observed.Add(1) }))
+	analysis, err := client.CreateAnalysis(t.Context(), photo) // leaves a connection to reuse
+	require.NoError(t, err)
+
+	srv.Inject(fvt.DropAfter(), fvt.Status(400))
+	failure := failureOf(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
+	assert.Equal(t, fileverity.OutcomeUnknown, failure.Outcome)
+	assert.Len(t, srv.Requests(), 2, "a request with a body is not sent again")
+
+	require.Error(t, errorOf(client.GetAnalysis(t.Context(), analysis.ID)))
+	srv.Inject(fvt.DropAfter(), fvt.Status(400))
+	failure = failureOf(t, errorOf(client.CancelAnalysis(t.Context(), analysis.ID)))
+	assert.Equal(t, fileverity.OutcomeUnknown, failure.Outcome)
+	assert.Equal(t, len(srv.Requests())-3, failure.Attempts, "one without a body is counted")
+	assert.Len(t, srv.Requests(), int(observed.Load()))
+}
+
+func TestAStallIsATimeoutButNotTheContexts(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		_, err := newMock(t, answers(hang)).CreateAnalysis(t.Context(), photo)
+		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
+		assert.NotErrorIs(t, err, context.Canceled)
+		assert.ErrorContains(t, err, "no progress for 1m30s")
+	})
+}
+
+func FuzzRetryAfter(f *testing.F) {
+	for _, seed := range []string{"", "0", "7", "1.5", "-1", "+3", "NaN", "0x10", "9223372037", "Sat, 01 Jan 2050 00:00:20 GMT"} {
+		f.Add(seed)
+	}
+	f.Fuzz(func(t *testing.T, value string) {
+		m := newMock(t, answers(answer(503, "", "Retry-After", value)), fileverity.WithRetrySchedule())
+		wait := failureOf(t, errorOf(m.CreateAnalysis(t.Context(), photo))).RetryAfter
+		require.GreaterOrEqual(t, wait, time.Duration(0))
+		if asked, ok := new(big.Int).SetString(value, 10); ok && asked.Sign() >= 0 && value[0] != '+' && value[0] != '-' {
+			if asked.Cmp(big.NewInt(1e6)) > 0 {
+				require.Greater(t, wait, 1e6*time.Second)
+			} else {
+				require.Equal(t, fmt.Sprint(asked), fmt.Sprint(int64(wait/time.Second)))
+			}
+		}
+	})
+}
