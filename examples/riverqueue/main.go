@@ -1,0 +1,101 @@
+// Riverqueue checks files through River, a job queue on PostgreSQL, with any number of workers on any number of machines.
+//
+//	export DATABASE_URL=postgres://… FILEVERITY_API_KEY=…
+//	go run . migrate
+//	go run . enqueue FILE…
+//	go run . work
+//
+// The results are in the table checks.
+package main
+
+import (
+	"context"
+	"errors"
+	"flag"
+	"fmt"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strings"
+	"syscall"
+	"time"
+
+	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/riverqueue/river"
+	"github.com/riverqueue/river/riverdriver/riverpgxv5"
+
+	"github.com/fileverity/fileverity-go"
+)
+
+func main() {
+	jobTimeout := flag.Duration("job-timeout", 5*time.Minute, "how long a job may run; a dead worker's jobs are taken over after this")
+	flag.Parse()
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	err := run(ctx, flag.Args(), *jobTimeout)
+	stop()
+	if err != nil {
+		fmt.Fprintln(os.Stderr, err)
+		os.Exit(1)
+	}
+}
+
+func run(ctx context.Context, args []string, jobTimeout time.Duration) error {
+	errUsage := errors.New("usage: DATABASE_URL=… riverqueue [-job-timeout 5m] migrate | enqueue FILE… | work")
+	if len(args) == 0 || os.Getenv("DATABASE_URL") == "" {
+		return errUsage
+	}
+	db, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
+	if err != nil {
+		return err
+	}
+	defer db.Close()
+
+	switch args[0] {
+	case "migrate":
+		return migrate(ctx, db)
+	case "enqueue":
+		return enqueueFiles(ctx, db, args[1:])
+	case "work":
+		return work(ctx, db, jobTimeout)
+	}
+	return errUsage
+}
+
+func enqueueFiles(ctx context.Context, db *pgxpool.Pool, paths []string) error {
+	for _, path := range paths {
+		content, err := os.ReadFile(path)
+		if err != nil {
+			return err
+		}
+		id, err := enqueue(ctx, db, strings.ToValidUTF8(filepath.Base(path), "_"), content)
+		if err != nil {
+			return err
+		}
+		fmt.Printf("check %d: %q\n", id, path)
+	}
+	return nil
+}
+
+func work(ctx context.Context, db *pgxpool.Pool, jobTimeout time.Duration) error {
+	client, err := fileverity.NewClient()
+	if err != nil {
+		return err
+	}
+	workers := river.NewWorkers()
+	river.AddWorker(workers, &checkWorker{db: db, client: client})
+	queue, err := river.NewClient(riverpgxv5.New(db), &river.Config{
+		Queues:     map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
+		Workers:    workers,
+		JobTimeout: jobTimeout,
+		// Well inside the 24 hours in which the key still protects the work of a worker that died.
+		RescueStuckJobsAfter: jobTimeout + time.Second,
+	})
+	if err != nil {
+		return err
+	}
+	if err := queue.Start(ctx); err != nil {
+		return err
+	}
+	<-queue.Stopped()
+	return nil
+}
