@@ -1,0 +1,191 @@
+package contract
+
+import (
+	"bytes"
+	"encoding/json"
+	"errors"
+	"net/http"
+	"slices"
+	"strings"
+	"sync"
+
+	"github.com/fileverity/fileverity-go"
+)
+
+const model = "fvimg-2"
+
+// The texts are repeated, in case the service has a least length.
+var texts = []string{
+	"The parcel arrived on Tuesday with one corner crushed. ", "Le colis est arrivé mardi avec un coin écrasé. ",
+	"Das Paket kam am Dienstag mit einer zerdrückten Ecke an. ", "El paquete llegó el martes con una esquina aplastada. ",
+	"包裹于周二送达，有一个角被压坏了。", "Bưu kiện đến vào thứ Ba với một góc bị móp. ", "وصل الطرد يوم الثلاثاء وإحدى زواياه محطمة. ",
+}
+
+var documented = []claim{
+	{"a bearer key is accepted, and another is refused", "apikey.go bearer", func(p *probe) error {
+		if _, err := p.detect(0); rejectedWith(err, 401) || rejectedWith(err, 403) {
+			return err
+		}
+		stranger, err := p.newClient(fileverity.WithMiddleware(rewriting(func(r *http.Request) { r.Header.Del("Authorization") })))
+		if err != nil {
+			return err
+		}
+		_, err = stranger.DetectText(p.ctx, textParams(0))
+		return expect(rejectedWith(err, 401) || rejectedWith(err, 403), "a request without a key ended with %v", err)
+	}},
+	{"a test key gets fixed results", "apikey.go testPrefix", func(p *probe) error {
+		first, second, err := twice(func() (*fileverity.TextDetection, error) { return p.detect(0) })
+		return after(err, func() error {
+			return expect(first.Verdict == second.Verdict && first.AIFraction == second.AIFraction, "two checks of one text differ")
+		})
+	}},
+	{"an analysis is created from model and file", "analyses.go encode", func(p *probe) error { return errorOf(p.submit()) }},
+	{"a text detection has verdict, ai_fraction and segments", "text.go textDetectionBody", func(p *probe) error {
+		detection, err := p.detect(0)
+		return after(err, func() error { return expect(detection.Segments != nil, "no segments with start, end and score") })
+	}},
+	{"text may be in seven languages", "text.go DetectText", func(p *probe) error {
+		for i := range texts {
+			if _, err := p.detect(i); err != nil {
+				return err
+			}
+		}
+		return nil
+	}},
+	{"a key has 1 to 255 characters", "idempotency.go maxKeyLength", func(p *probe) error {
+		// A short key cannot be unique, so it goes with a request that every run makes alike.
+		long := fileverity.WithIdempotencyKey((fileverity.NewIdempotencyKey() + strings.Repeat("k", 255))[:255])
+		return errors.Join(errorOf(p.detect(0, fileverity.WithIdempotencyKey("~"))), errorOf(p.detect(0, long)))
+	}},
+	{"every POST is replayed under its key, and a key is scoped by endpoint", "idempotency.go idempotencyKeyHeader", func(p *probe) error {
+		key := newKey()
+		first, second, err := twice(func() (all []fileverity.Response, err error) {
+			detection, err := p.detect(0, key)
+			if err != nil {
+				return nil, err
+			}
+			file, err := p.upload(1, key)
+			if err != nil {
+				return nil, err
+			}
+			analysis, err := p.client.CreateAnalysis(p.ctx, fileverity.CreateAnalysisParams{Model: model, File: file.ID}, key)
+			if err != nil {
+				return nil, err
+			}
+			all = []fileverity.Response{detection.Response, file.Response, analysis.Response}
+			canceled, err := p.client.CancelAnalysis(p.ctx, analysis.ID, key)
+			if err == nil { // a sample may finish too soon to be cancelled
+				all = append(all, canceled.Response)
+			}
+			return all, nil
+		})
+		return after(err, func() error {
+			same := func(a, b fileverity.Response) bool {
+				return a.StatusCode == b.StatusCode && bytes.Equal(a.Body, b.Body)
+			}
+			switch {
+			case !slices.EqualFunc(first, second, same):
+				return errors.New("the second answer is not the first again")
+			case len(first) < 4:
+				return unobserved("it holds for three endpoints, and the cancel was refused")
+			}
+			return nil
+		})
+	}},
+	{"a replay is marked", "response.go replayedHeader", replayCheck(func(first, second fileverity.Response) bool {
+		return !first.Replayed && second.Replayed
+	})},
+	{"a replay has a request id of its own", "response.go requestIDHeader", replayCheck(func(first, second fileverity.Response) bool {
+		return second.RequestID != "" && first.RequestID != second.RequestID
+	})},
+	{"another body under the key is a mismatch", "errors.go ErrIdempotencyMismatch", func(p *probe) error {
+		key := newKey()
+		return after(errorOf(p.detect(0, key)), func() error { return expectMismatch(errorOf(p.detect(1, key))) })
+	}},
+	{"a key in use is in progress", "errors.go ErrIdempotencyInProgress", func(p *probe) error {
+		key, errs := newKey(), make([]error, 4)
+		var wg sync.WaitGroup
+		for i := range errs {
+			wg.Go(func() { _, errs[i] = p.detect(0, key, fileverity.WithRetrySchedule()) })
+		}
+		wg.Wait()
+		conflict := slices.IndexFunc(errs, func(err error) bool { return rejectedWith(err, 409) })
+		if conflict < 0 {
+			return after(errors.Join(errs...), func() error { return unobserved("the requests were answered too quickly to overlap") })
+		}
+		return expect(errors.Is(errs[conflict], fileverity.ErrIdempotencyInProgress), "the 409 was %v", errs[conflict])
+	}},
+	{"an error frees the key", "retry.go retryableStatus", func(p *probe) error {
+		key := newKey()
+		if _, err := p.client.Do(p.ctx, "POST", "/text/detections", struct{}{}, nil, key); err == nil {
+			return unobserved("an empty body was accepted, so there was no error")
+		}
+		return errorOf(p.detect(0, key))
+	}},
+	{"uploads are compared by fields and content", "files.go uploadFile", func(p *probe) error {
+		key := newKey()
+		first, err := p.upload(1, key)
+		if err != nil {
+			return err
+		}
+		other, err := p.newClient(fileverity.WithMiddleware(rewriting(changeBoundary)))
+		if err != nil {
+			return err
+		}
+		second, err := other.UploadFile(p.ctx, uploadParams(1, 64), key)
+		return after(err, func() error {
+			return errors.Join(expect(first.ID == second.ID, "another boundary made another file"), expectMismatch(errorOf(p.upload(2, key))))
+		})
+	}},
+}
+
+var assumed = []claim{
+	{"a text is sent as text", "text.go textField", func(p *probe) error { return accepted(errorOf(p.detect(0))) }},
+	{"a file is sent in the part file", "files.go filePartName", func(p *probe) error { return accepted(errorOf(p.upload(1))) }},
+	{"a large upload may ask to continue", "request.go expectContinueAbove", func(p *probe) error {
+		return accepted(errorOf(p.client.UploadFile(p.ctx, uploadParams(1, 640))))
+	}},
+	{"a file comes back with id, under a 2xx", "files.go File", func(p *probe) error { return errorOf(p.upload(1)) }},
+	{"an analysis has id, status, model and file", "analyses.go Analysis", func(p *probe) error {
+		a, err := p.submit()
+		return after(err, func() error {
+			return expect(a.Status != "" && a.Model == model && a.File != "", "one is missing or is not text")
+		})
+	}},
+	{"GET returns the analysis", "endpoints.go getAnalysisEndpoint", withAnalysis(func(p *probe, id string) error {
+		got, err := p.client.GetAnalysis(p.ctx, id)
+		return after(err, func() error { return expect(got.ID == id, "it has another id") })
+	})},
+	{"cancel takes no body and returns the analysis", "analyses.go CancelAnalysis", withAnalysis(func(p *probe, id string) error {
+		got, err := p.client.CancelAnalysis(p.ctx, id)
+		if rejectedWith(err, 409) {
+			return unobserved("it may have finished before it could be cancelled: " + err.Error())
+		}
+		return after(err, func() error { return expect(got.ID == id, "it has another id") })
+	})},
+	{"the statuses are known", "wait.go analysisStatuses", withAnalysis(func(p *probe, id string) error {
+		if _, err := p.client.WaitForAnalysis(p.ctx, id); !errors.Is(err, fileverity.ErrAnalysisFailed) {
+			return err
+		}
+		return nil
+	})},
+	{"an error has error.code and error.message", "errorbody.go parseErrorBody", func(p *probe) error {
+		var failure *fileverity.Error
+		if _, err := p.client.Do(p.ctx, "POST", "/analyses", struct{}{}, nil); !errors.As(err, &failure) {
+			return unobserved("an empty body was accepted, so there was no error")
+		}
+		var body struct {
+			Error struct{ Code, Message string }
+		}
+		return expect(json.Unmarshal(failure.Body, &body) == nil && body.Error.Code != "" && body.Error.Message != "", "it has another shape")
+	}},
+}
+
+// unobservable is the rest of the contract, listed so that a run shows what it did not settle.
+var unobservable = map[string]string{
+	"a key is kept for 24 hours":                               "it would take a day",
+	"a key is scoped by workspace and mode":                    "it would take a second workspace, and a live key",
+	"service_unavailable is 503 and internal_error is 500":     "a client cannot bring them about",
+	"a rate limit is 429 with retry-after":                     "it would take a flood of requests",
+	"errors are not billed, and a hang-up does not free a key": "a client cannot see the bill",
+}
