@@ -1,0 +1,65 @@
+//go:build unix
+
+// Bench measures this SDK beside bare net/http and three peers, against one loopback server in another process.
+//
+//	go run -C bench . [-only REGEXP] [-clients REGEXP] [-rounds 5] [-cpuprofile FILE]
+//
+// docs/performance.md has the method and the current figures.
+package main
+
+import (
+	"flag"
+	"fmt"
+	"log"
+	"os"
+	"regexp"
+	"runtime"
+	"runtime/pprof"
+)
+
+func main() {
+	log.SetFlags(0)
+	only := flag.String("only", "", "measure only the rows whose name matches this `regexp`")
+	clients := flag.String("clients", "", "measure only the clients whose name matches this `regexp`")
+	rounds := flag.Int("rounds", 5, "rounds of which the median is taken")
+	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
+	serving := flag.Bool("serve", false, "be the server; the benchmark starts this itself")
+	flag.Parse()
+	if *serving {
+		serve()
+		return
+	}
+	if err := run(regexp.MustCompile(*only), regexp.MustCompile(*clients), max(*rounds, 1), *profile); err != nil {
+		log.Fatal(err)
+	}
+}
+
+func run(only, clients *regexp.Regexp, rounds int, profile string) error {
+	dir, err := os.MkdirTemp("", "bench")
+	if err != nil {
+		return err
+	}
+	defer os.RemoveAll(dir)
+	srv, err := startServer(dir)
+	if err != nil {
+		return err
+	}
+	defer srv.stop()
+	if profile != "" {
+		file, err := os.Create(profile)
+		if err != nil {
+			return err
+		}
+		defer file.Close()
+		if err := pprof.StartCPUProfile(file); err != nil {
+			return err
+		}
+		defer pprof.StopCPUProfile()
+	}
+
+	fmt.Printf("%s, %s/%s, %d cores, median of %d rounds\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), rounds)
+	if err := compare(srv, dir, only, clients, rounds); err != nil {
+		return err
+	}
+	return measureAtScale(srv, dir, only)
+}
