@@ -1,6 +1,7 @@
 package fileverity
 
 import (
+	"bytes"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -18,44 +19,33 @@ type field struct {
 // encodeObject writes the fields in order, then extra sorted by name, with no white space.
 // A key that a user stored works only with the same bytes, so this format is fixed for good.
 func encodeObject(extra map[string]any, fields ...field) ([]byte, error) {
-	var rest []byte
-	if len(extra) > 0 {
-		var err error
-		if rest, err = encodeValue("Extra", extra); err != nil {
-			return nil, err
-		}
-	}
-	size := len(rest) + len("{}")
+	const usualSize = 128
+	body := bytes.NewBuffer(append(make([]byte, 0, usualSize), '{'))
 	for _, f := range fields {
 		if err := f.check(extra); err != nil {
 			return nil, err
 		}
-		size += len(f.name) + len(`"":"",`) + len(f.value) + len(f.value)/16 // with room for some escapes
+		body.WriteByte('"')
+		body.WriteString(f.name)
+		body.WriteString(`":`)
+		if err := writeValue(body, f.param, f.value); err != nil {
+			return nil, err
+		}
+		body.WriteByte(',')
 	}
-
-	body := append(make([]byte, 0, size), '{')
-	for _, f := range fields {
-		body = append(appendString(body, f.name), ':')
-		body = append(appendString(body, f.value), ',')
+	if len(extra) == 0 {
+		return append(body.Bytes()[:body.Len()-1], '}'), nil
 	}
-	if rest != nil {
-		return append(body, rest[1:]...), nil
+	rest, err := encodeValue("Extra", extra)
+	if err != nil {
+		return nil, err
 	}
-	body[len(body)-1] = '}'
-	return body, nil
-}
-
-func appendString(body []byte, s string) []byte {
-	quoted, _ := json.Marshal(s) // a string always encodes
-	return append(body, quoted...)
+	return append(body.Bytes(), rest[1:]...), nil
 }
 
 func (f field) check(extra map[string]any) error {
 	if f.value == "" {
 		return fmt.Errorf("%s is empty: set it", f.param)
-	}
-	if !utf8.ValidString(f.value) {
-		return notUTF8(f.param)
 	}
 	for name := range extra {
 		if strings.EqualFold(name, f.name) {
@@ -65,23 +55,37 @@ func (f field) check(extra map[string]any) error {
 	return nil
 }
 
-// encodeValue is json.Marshal, but refuses the invalid UTF-8 that it would silently replace.
 func encodeValue(param string, value any) ([]byte, error) {
-	body, err := json.Marshal(value)
-	if err != nil {
-		return nil, fmt.Errorf("%s cannot be sent as JSON: %w", param, err)
+	var body bytes.Buffer
+	if err := writeValue(&body, param, value); err != nil {
+		return nil, err
 	}
-	if !utf8.Valid(body) || hasInvalidText(reflect.ValueOf(value)) {
-		return nil, notUTF8("text in " + param)
+	if !utf8.Valid(body.Bytes()) { // a json.RawMessage passes through unchecked
+		return nil, notUTF8(param)
 	}
-	return body, nil
+	return body.Bytes(), nil
+}
+
+// writeValue writes value as JSON, but refuses the invalid UTF-8 that encoding/json silently replaces.
+func writeValue(body *bytes.Buffer, param string, value any) error {
+	start := body.Len()
+	if err := json.NewEncoder(body).Encode(value); err != nil {
+		return fmt.Errorf("%s cannot be sent as JSON: %w", param, err)
+	}
+	body.Truncate(body.Len() - len("\n"))
+	// Looking for a replacement character is much quicker than validating, and there is seldom one.
+	written := body.Bytes()[start:]
+	if (bytes.Contains(written, []byte(`\ufffd`)) || bytes.Contains(written, []byte("\ufffd"))) && hasInvalidText(reflect.ValueOf(value)) {
+		return notUTF8(param)
+	}
+	return nil
 }
 
 func notUTF8(subject string) error {
 	return fmt.Errorf("%s is not valid UTF-8: convert it from its encoding first", subject)
 }
 
-// hasInvalidText looks where json.Marshal has already been, so it meets no cycle.
+// hasInvalidText looks where the encoder has already been, so it meets no cycle.
 func hasInvalidText(v reflect.Value) bool {
 	if !v.IsValid() || encodesItself(v.Type()) {
 		return false

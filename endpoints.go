@@ -86,7 +86,7 @@ func parseTarget(method, path string) (target, error) {
 		escapedPath: "/" + strings.TrimPrefix(u.EscapedPath(), "/"),
 		query:       u.RawQuery,
 	}
-	t.endpoint = endpointOf(method, strings.Split(t.escapedPath, "/"))
+	t.endpoint = endpointOf(method, t.escapedPath)
 	return t, nil
 }
 
@@ -96,15 +96,22 @@ func isDotSegment(segment string) bool {
 	return segment == "." || segment == ".."
 }
 
-func endpointOf(method string, segments []string) endpoint {
-	matches := func(want, got string) bool { return want == got || want == idPlaceholder }
+func endpointOf(method, path string) endpoint {
 	for _, e := range endpoints {
-		if e.method == method && slices.EqualFunc(strings.Split(e.route, "/"), segments, matches) {
+		if e.method == method && e.matches(path) {
 			return e
 		}
 	}
 	// Nothing tells which segments of an unknown path are ids, so only its first names the gate.
-	return endpoint{method: method, route: otherRoute, gate: method + " " + segments[1]}
+	first, _, _ := strings.Cut(path[1:], "/")
+	return endpoint{method: method, route: otherRoute, gate: method + " " + first}
+}
+
+func (e endpoint) matches(path string) bool {
+	before, after, hasID := strings.Cut(e.route, idPlaceholder)
+	rest, starts := strings.CutPrefix(path, before)
+	id, ends := strings.CutSuffix(rest, after)
+	return starts && ends && hasID == (id != "") && !strings.Contains(id, "/")
 }
 
 func (t target) below(base *url.URL) url.URL {

@@ -15,8 +15,11 @@ import (
 const (
 	userAgent = "fileverity-go"
 
-	// A body up to this size goes out at once. A larger one is watched, a read of at most this size at a time.
-	writeStep = 64 << 10
+	// A body up to smallStep goes out at once. A larger one is watched, a step at a time: small steps at first,
+	// so that a slow link shows progress, and larger ones, which cost less, once it has carried megabytes.
+	smallStep      = 64 << 10
+	largeStep      = 256 << 10
+	largeStepAfter = 16 << 20
 
 	// Above this size, a server that refuses the request early tends to break the pipe before its answer is read.
 	expectContinueAbove = 256 << 10
@@ -85,9 +88,9 @@ func (a *attempt) bodyUnlessSent() (io.ReadCloser, error) {
 func (a *attempt) newBody() io.ReadCloser {
 	switch {
 	case a.transfer != nil:
-		return &watchedBody{a.transfer.NewReader(), &a.watchdog}
-	case len(a.json) > writeStep:
-		return &watchedBody{bytes.NewReader(a.json), &a.watchdog}
+		return &watchedBody{reader: a.transfer.NewReader(), watchdog: &a.watchdog}
+	case len(a.json) > smallStep:
+		return &watchedBody{reader: bytes.NewReader(a.json), watchdog: &a.watchdog}
 	default:
 		// net/http knows these types, and writes them together with the headers.
 		return io.NopCloser(bytes.NewReader(a.json))
@@ -98,10 +101,16 @@ func (a *attempt) newBody() io.ReadCloser {
 type watchedBody struct {
 	reader   io.Reader
 	watchdog *watchdog.Watchdog
+	sent     int64
 }
 
 func (b *watchedBody) Read(p []byte) (int, error) {
-	n, err := b.reader.Read(p[:min(len(p), writeStep)])
+	step := smallStep
+	if b.sent > largeStepAfter {
+		step = largeStep
+	}
+	n, err := b.reader.Read(p[:min(len(p), step)])
+	b.sent += int64(n)
 	b.watchdog.Progress()
 	return n, err
 }

@@ -96,7 +96,7 @@ func TestASourceUsedAgainSendsTheSameBytesOrFails(t *testing.T) {
 			first, err := client.UploadFile(t.Context(), params)
 			require.NoError(t, err)
 			again, err := client.UploadFile(t.Context(), params, fileverity.WithIdempotencyKey(first.Response.IdempotencyKey))
-			if _, seeks := r.(io.Seeker); size > 256<<10 && (!seeks || name == "pipe") {
+			if _, seeks := r.(io.Seeker); size >= 256<<10 && (!seeks || name == "pipe") {
 				requireRefused(t, err, "used up this stream")
 				continue
 			}

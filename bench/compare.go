@@ -9,6 +9,7 @@ import (
 	"fmt"
 	"regexp"
 	"runtime"
+	"runtime/debug"
 	"slices"
 	"strings"
 	"syscall"
@@ -81,7 +82,7 @@ func measure(w workload, c client, srv *server) (sample, error) {
 	warm, warmErr := srv.control(w.segments)
 
 	var before, after runtime.MemStats
-	runtime.GC()
+	debug.FreeOSMemory() // or a client would inherit the pages that the last one faulted in
 	runtime.ReadMemStats(&before)
 	cpu, start := cpuTime(), time.Now()
 	err = w.run(ctx, c, w.calls)

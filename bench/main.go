@@ -57,6 +57,9 @@ func run(only, clients *regexp.Regexp, rounds int, profile string) error {
 		defer pprof.StopCPUProfile()
 	}
 
+	// A service has a heap of its own. Without one, a megabyte of garbage starts a collection, and timings jump.
+	defer runtime.KeepAlive(make([]byte, 32<<20))
+
 	fmt.Printf("%s, %s/%s, %d cores, median of %d rounds\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), rounds)
 	if err := compare(srv, dir, only, clients, rounds); err != nil {
 		return err

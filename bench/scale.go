@@ -10,7 +10,6 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
-	"runtime"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -53,8 +52,10 @@ func measureHuge(srv *server, url, dir string) (string, error) {
 	if err := w.prepare(dir); err != nil {
 		return "", err
 	}
+	floor, floorErr := measure(w, peer{newBare(url)}, srv)
 	s, err := measure(w, newSDK(url), srv)
-	return fmt.Sprintf("%s, %s allocated", duration(s.wall), size(s.bytes)), err
+	return fmt.Sprintf("%s, %s allocated; net/http: %s, %s", duration(s.wall), size(s.bytes), duration(floor.wall), size(floor.bytes)),
+		errors.Join(floorErr, err)
 }
 
 func measureCrowd(calls, goroutines, perSecond int) (string, error) {
@@ -103,7 +104,6 @@ func measureBatch(dir string, files int) (string, error) {
 	for range 2 {
 		cmd := exec.Command(program, "-run", "bench", "-out", folder+".jsonl", folder)
 		cmd.Env = append(os.Environ(), "FILEVERITY_API_KEY="+apiKey, "FILEVERITY_BASE_URL="+srv.URL)
-		runtime.GC()
 		pass, err := watch(cmd)
 		if err != nil {
 			return "", err

@@ -129,7 +129,7 @@ func (s *Source) spooled(ctx context.Context, r io.Reader, maxSpool int64) (*Con
 		return nil, ErrTooLarge
 	}
 	s.spent = true
-	small, file, size, err := spool(contextReader{ctx, r}, maxSpool)
+	small, file, size, err := spool(ctx, r, maxSpool)
 	switch {
 	case err != nil:
 		return nil, err

@@ -1,6 +1,7 @@
 package upload
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -9,10 +10,8 @@ import (
 	"sync"
 )
 
-const (
-	maxInMemory = 256 << 10
-	chunkSize   = 64 << 10
-)
+// chunkSize is also the size from which a stream is spooled to a file.
+const chunkSize = 256 << 10
 
 // ErrTooLarge means that a stream is longer than may be spooled.
 var ErrTooLarge = errors.New("the stream is too long to spool")
@@ -20,7 +19,7 @@ var ErrTooLarge = errors.New("the stream is too long to spool")
 var chunks = sync.Pool{New: func() any { return new([chunkSize]byte) }}
 
 // spool reads r to its end: into memory if it is small, and otherwise into a temporary file.
-func spool(r contextReader, limit int64) (small []byte, file *tempFile, size int64, err error) {
+func spool(ctx context.Context, r io.Reader, limit int64) (small []byte, file *tempFile, size int64, err error) {
 	chunk := chunks.Get().(*[chunkSize]byte)
 	defer chunks.Put(chunk)
 	var temp *tempFile
@@ -30,29 +29,29 @@ func spool(r contextReader, limit int64) (small []byte, file *tempFile, size int
 		}
 	}()
 
+	r = contextReader{ctx, r}
 	for ended := false; !ended; {
-		n, err := fill(r, chunk[:])
+		// One byte past the limit settles it, even if the stream then blocks.
+		n, err := fill(r, chunk[:min(chunkSize-1, limit-size)+1])
 		if ended = err == io.EOF; err != nil && !ended {
 			return nil, nil, 0, err
 		}
 		if size += int64(n); size > limit {
 			return nil, nil, 0, ErrTooLarge
 		}
-		pending := chunk[:n]
 		if temp == nil {
-			if small = append(small, pending...); len(small) < maxInMemory {
-				continue
+			if n < chunkSize {
+				return bytes.Clone(chunk[:n]), nil, size, nil
 			}
-			if temp, err = newTempFile(r.ctx); err != nil {
+			if temp, err = newTempFile(ctx); err != nil {
 				return nil, nil, 0, fmt.Errorf("spooling the stream: %w", err)
 			}
-			pending, small = small, nil
 		}
-		if _, err := temp.Write(pending); err != nil {
+		if _, err := temp.Write(chunk[:n]); err != nil {
 			return nil, nil, 0, fmt.Errorf("spooling the stream: %w", err)
 		}
 	}
-	return small, temp, size, nil
+	return nil, temp, size, nil
 }
 
 // fill reads until p is full. io.ReadFull will not do: it reports a clean end as io.ErrUnexpectedEOF,
