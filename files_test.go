@@ -130,6 +130,10 @@ func TestASlowRequestThatMovesNeverTimesOut(t *testing.T) {
 			for err := error(nil); err == nil && req.Context().Err() == nil; time.Sleep(time.Minute) {
 				_, err = req.Body.Read(make([]byte, 32<<10))
 			}
+			time.Sleep(5 * time.Minute) // what was buffered on the way drains
+			if err := req.Context().Err(); err != nil {
+				return nil, err
+			}
 			return answer(200, `{"id":"a","verdict":"v","ai_fraction":0}`)(req)
 		}))
 		require.NoError(t, errorOf(m.UploadFile(t.Context(), from(fileverity.FromBytes("a", randomBytes(1<<20))))))
@@ -161,12 +165,15 @@ func TestAnEarlyRefusalComesBackAsItsStatus(t *testing.T) {
 	t.Parallel()
 	source := fileverity.FromBytes("a", randomBytes(16<<20))
 	for _, status := range []int{401, 413, 429} {
-		abrupt := handlerClient(t, func(w http.ResponseWriter, _ *http.Request) {
-			_ = hijack(w, fmt.Sprintf("HTTP/1.1 %d No\r\nConnection: close\r\nContent-Length: 0\r\n\r\n", status)).Close()
-		})
+		hangingUpAfter := func(read int64) *fileverity.Client {
+			return handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+				_, _ = io.CopyN(io.Discard, r.Body, read)
+				_ = hijack(w, fmt.Sprintf("HTTP/1.1 %d No\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}", status)).Close()
+			})
+		}
 		h2 := newServer(t, fvt.WithHTTP2())
 		h2.InjectRandom(1, 1, fvt.Status(status))
-		for _, client := range []*fileverity.Client{abrupt, h2.Client()} {
+		for _, client := range []*fileverity.Client{hangingUpAfter(0), hangingUpAfter(50_000), h2.Client()} {
 			failure := failureOf(t, errorOf(client.UploadFile(t.Context(), from(source))))
 			assert.Equal(t, status, failure.StatusCode)
 			assert.Equal(t, fileverity.OutcomeNotRun, failure.Outcome)

@@ -52,7 +52,7 @@ func defaultSettings() settings {
 		attemptTimeout:   90 * time.Second,
 		firstPoll:        250 * time.Millisecond,
 		longestPoll:      5 * time.Second,
-		maxResponseBytes: 32 << 20,
+		maxResponseBytes: defaultMaxResponseBytes,
 		maxSpoolBytes:    4 << 30,
 	}
 }

@@ -111,7 +111,11 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 	}
 	n, err := b.reader.Read(p[:min(len(p), step)])
 	b.sent += int64(n)
-	b.watchdog.Progress()
+	if err == io.EOF {
+		b.watchdog.Sent(b.sent)
+	} else {
+		b.watchdog.Progress()
+	}
 	return n, err
 }
 

@@ -15,6 +15,8 @@ const (
 	requestIDHeader = "X-Request-Id"
 	replayedHeader  = "Idempotent-Replayed"
 
+	defaultMaxResponseBytes = 32 << 20
+
 	// Less than this of a response is not progress, or one that trickles in for ever would never time out.
 	progressStep = 32 << 10
 )
@@ -64,7 +66,7 @@ func readBody(resp *http.Response, limit int64, dog *watchdog.Watchdog) ([]byte,
 	}
 	capacity := int64(bytes.MinRead)
 	if resp.ContentLength > 0 {
-		capacity = resp.ContentLength + 1 // room to see the end without growing
+		capacity = min(resp.ContentLength, defaultMaxResponseBytes) + 1 // room to see the end without growing
 	}
 	body := make([]byte, 0, capacity)
 	for {

@@ -45,10 +45,11 @@ var loopRequest = &http.Request{URL: &url.URL{}, Header: http.Header{}}
 // from the real request: it cannot buffer or rewind the body, drop the last answer, or empty the connection pool.
 func (c *call) retryLoop() {
 	loop := retryablehttp.Client{
-		HTTPClient: &http.Client{Transport: c},
-		RetryMax:   len(c.settings.schedule),
-		CheckRetry: func(context.Context, *http.Response, error) (bool, error) { return c.retry.planned, nil },
-		Backoff:    func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return c.retry.sleep },
+		HTTPClient:   &http.Client{Transport: c},
+		RetryMax:     len(c.settings.schedule),
+		CheckRetry:   func(context.Context, *http.Response, error) (bool, error) { return c.retry.planned, nil },
+		Backoff:      func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return c.retry.sleep },
+		ErrorHandler: retryablehttp.PassthroughErrorHandler,
 	}
 	_, err := loop.Do(&retryablehttp.Request{Request: loopRequest.WithContext(c.ctx)}) //nolint:bodyclose // it has no body
 	if err != nil && c.retry.planned {

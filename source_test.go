@@ -102,6 +102,10 @@ func TestASourceUsedAgainSendsTheSameBytesOrFails(t *testing.T) {
 			}
 			require.NoError(t, err, name)
 			assert.True(t, again.Response.Replayed)
+			if _, seeks := r.(io.Seeker); seeks && name != "pipe" {
+				rest, _ := io.ReadAll(r)
+				assert.Len(t, rest, size, "%s stands where it stood", name)
+			}
 		}
 	}
 

@@ -2,7 +2,6 @@
 package transport
 
 import (
-	"net"
 	"net/http"
 	"time"
 )
@@ -19,10 +18,9 @@ const (
 
 // New returns a transport with a pool of its own.
 func New() *http.Transport {
-	dialer := &net.Dialer{Timeout: 30 * time.Second, Control: limitUnsent}
 	return &http.Transport{
 		Proxy:                 http.ProxyFromEnvironment,
-		DialContext:           dialer.DialContext,
+		DialContext:           dial,
 		ForceAttemptHTTP2:     true,
 		MaxIdleConnsPerHost:   idleConnections,
 		IdleConnTimeout:       idleTimeout,

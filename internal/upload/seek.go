@@ -23,8 +23,8 @@ func extent(r io.Seeker) (start, end int64, err error) {
 // seekingReader gives ReadAt to a reader that has only Seek, so that attempts cannot move each other's position.
 type seekingReader struct {
 	io.ReadSeeker
-	mu       sync.Mutex
-	position int64
+	mu              sync.Mutex
+	start, position int64
 }
 
 func (r *seekingReader) ReadAt(p []byte, offset int64) (int, error) {
@@ -39,4 +39,15 @@ func (r *seekingReader) ReadAt(p []byte, offset int64) (int, error) {
 	n, err := fill(r, p)
 	r.position = offset + int64(n)
 	return n, err
+}
+
+// Close puts the caller's reader back where it stood, so that a new Source made of it is not a partial file.
+func (r *seekingReader) Close() error {
+	if !r.mu.TryLock() {
+		return nil // a read is blocked, and must not hold the call
+	}
+	defer r.mu.Unlock()
+	r.position = -1
+	_, err := r.Seek(r.start, io.SeekStart)
+	return err
 }

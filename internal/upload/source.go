@@ -120,8 +120,18 @@ func (s *Source) contentOf(ctx context.Context, r io.Reader, maxSpool int64) (*C
 		}
 		s.first = &fingerprint{start: start, size: end - start, info: info}
 	}
-	content := &Content{data: s.readerAt(seeker), file: file, fingerprint: s.first}
-	return content, content.establish(ctx)
+	content := &Content{file: file, fingerprint: s.first}
+	if content.data, _ = r.(io.ReaderAt); content.data == nil {
+		if s.seeking == nil { // kept, so that every use of the Source shares its lock
+			s.seeking = &seekingReader{ReadSeeker: seeker, start: s.first.start, position: -1}
+		}
+		content.data, content.closers = s.seeking, []io.Closer{s.seeking}
+	}
+	if err := content.establish(ctx); err != nil {
+		content.Close()
+		return nil, err
+	}
+	return content, nil
 }
 
 func (s *Source) spooled(ctx context.Context, r io.Reader, maxSpool int64) (*Content, error) {
@@ -139,15 +149,4 @@ func (s *Source) spooled(ctx context.Context, r io.Reader, maxSpool int64) (*Con
 	// What fits in memory is kept, so the Source can be used again.
 	s.reader, s.spent = bytes.NewReader(small), false
 	return s.contentOf(ctx, s.reader, maxSpool)
-}
-
-func (s *Source) readerAt(r io.ReadSeeker) io.ReaderAt {
-	if at, ok := r.(io.ReaderAt); ok {
-		return at
-	}
-	// Kept, so that every use of the Source shares its lock.
-	if s.seeking == nil {
-		s.seeking = &seekingReader{ReadSeeker: r, position: -1}
-	}
-	return s.seeking
 }

@@ -33,7 +33,7 @@ func spool(ctx context.Context, r io.Reader, limit int64) (small []byte, file *t
 	for ended := false; !ended; {
 		// One byte past the limit settles it, even if the stream then blocks.
 		n, err := fill(r, chunk[:min(chunkSize-1, limit-size)+1])
-		if ended = err == io.EOF; err != nil && !ended {
+		if ended = err == io.EOF; err != nil && !ended { //nolint:errorlint // only the bare one is a clean end
 			return nil, nil, 0, err
 		}
 		if size += int64(n); size > limit {

@@ -45,6 +45,14 @@ func (w *Watchdog) Progress() {
 	w.lastProgress.Store(int64(time.Since(w.started)))
 }
 
+// Sent notes that the last of size bytes has left. Buffers along the way may still hold some of them,
+// so the time that those would take at the pace so far does not count as a stall.
+func (w *Watchdog) Sent(size int64) {
+	const buffered = 8 << 20
+	elapsed := time.Since(w.started)
+	w.lastProgress.Store(int64(elapsed) + int64(float64(elapsed)*min(1, buffered/float64(size))))
+}
+
 // Stop ends the watch and its context.
 func (w *Watchdog) Stop() {
 	w.mu.Lock()
