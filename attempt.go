@@ -28,16 +28,17 @@ type attempt struct {
 	soughtConnection, connected atomic.Bool
 	sends                       atomic.Int32
 
-	resends  int
-	response Response
-	tooLarge bool
-	broken   bool // no whole answer came
-	duration time.Duration
+	answersBefore uint64 // of the whole client
+	resends       int
+	response      Response
+	tooLarge      bool
+	broken        bool // no whole answer came
+	duration      time.Duration
 }
 
 // attempt makes one attempt, and leaves its result or its failure in c.
 func (c *call) attempt() *attempt {
-	a, started := &attempt{}, time.Now()
+	a, started := &attempt{answersBefore: c.client.answers.Load()}, time.Now()
 	ctx := a.watchdog.Start(c.ctx, c.settings.attemptTimeout, c.keyExpires)
 	err := a.exchange(ctx, c)
 	endedBy := context.Cause(ctx)
@@ -83,6 +84,7 @@ func (a *attempt) exchange(ctx context.Context, c *call) error {
 		return errors.New("the transport returned neither a response nor an error")
 	}
 	a.watchdog.Progress()
+	c.client.answers.Add(1)
 
 	var body []byte
 	if resp.Body != nil {
@@ -167,7 +169,9 @@ func (c *call) judgeBroken(a *attempt, err, endedBy error) {
 		return
 	case errors.Is(endedBy, watchdog.ErrStalled):
 		err = fmt.Errorf("no progress for %s: %w", c.settings.attemptTimeout, os.ErrDeadlineExceeded)
-		c.client.stalled.Store(c.client.baseURL.Scheme == "https")
+		if c.client.baseURL.Scheme == "https" && c.client.answers.Load() == a.answersBefore {
+			c.client.stalled.Store(true)
+		}
 	}
 	c.failure = a.response.asError(err)
 	c.failure.cutShort, c.failure.untrusted = answered, untrusted

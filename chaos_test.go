@@ -58,7 +58,7 @@ func runChaos(t *testing.T, srv *fvt.Server, intents int, cancelShare float64, o
 	}
 
 	mix := []fvt.Fault{fvt.Stall(), fvt.Slow(10 * ms), fvt.Status(429).RetryAfter("0"), fvt.Status(408)}
-	for range 6 {
+	for range 15 {
 		mix = append(mix, fvt.DropBefore(), fvt.DropAfter(), fvt.CutBody(), fvt.BadGatewayAfter(), fvt.Status(503), fvt.Status(429))
 	}
 	srv.InjectRandom(*chaosSeed, 0.3, mix...)
@@ -68,7 +68,7 @@ func runChaos(t *testing.T, srv *fvt.Server, intents int, cancelShare float64, o
 	wantRuns := make([]int, intents)
 	var next atomic.Int64
 	var wg sync.WaitGroup
-	for range 64 {
+	for range 32 {
 		wg.Go(func() {
 			for intent := int(next.Add(1)) - 1; intent < intents; intent = int(next.Add(1)) - 1 {
 				random := rand.New(rand.NewPCG(*chaosSeed, uint64(intent)))

@@ -29,7 +29,9 @@ type Client struct {
 	send func(*http.Request) (*http.Response, error)
 	pool http.RoundTripper // below the middleware
 
-	// stalled is set when an HTTP/2 connection may have died silently. The next request retires it.
+	// A stall during which no call got an answer may mean that an HTTP/2 connection died silently.
+	// It sets stalled, and the next request retires the connection.
+	answers atomic.Uint64
 	stalled atomic.Bool
 }
 

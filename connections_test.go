@@ -150,6 +150,25 @@ func TestASilentlyDeadHTTP2ConnectionIsReplaced(t *testing.T) {
 	}
 }
 
+func TestAStallOnALiveHTTP2ConnectionDoesNotRetireIt(t *testing.T) {
+	t.Parallel()
+	var dials atomic.Int32
+	var client *fileverity.Client
+	srv := newHTTP2Server(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Method == http.MethodPost {
+			_, _ = client.GetAnalysis(context.WithoutCancel(r.Context()), "a") // an answer while the POST stalls
+			<-r.Context().Done()
+		}
+		writeAnalysis(w, r)
+	})
+	client = newClient(t, srv.URL, trusting(srv), countingDials(&dials, nil), fileverity.WithRetrySchedule())
+	require.ErrorIs(t, errorOf(client.CreateAnalysis(t.Context(), photo, fileverity.WithAttemptTimeout(time.Second))), os.ErrDeadlineExceeded)
+	for range 2 {
+		require.NoError(t, errorOf(client.GetAnalysis(t.Context(), "a")))
+	}
+	assert.EqualValues(t, 1, dials.Load())
+}
+
 func TestTheProxyComesFromTheEnvironment(t *testing.T) {
 	t.Parallel()
 	srv := newHTTP2Server(t, writeAnalysis)

@@ -4,6 +4,7 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
+	"flag"
 	"io"
 	"math/rand/v2"
 	"net"
@@ -45,6 +46,7 @@ func TestMain(m *testing.M) {
 		_ = os.Unsetenv(name)
 	}
 	_ = os.Setenv("HTTPS_PROXY", proxy.URL)
+	_ = flag.Set("test.parallel", "8") // most tests wait rather than compute; -parallel still overrides this
 	m.Run()
 }
 

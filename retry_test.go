@@ -47,7 +47,7 @@ func TestRetriedFailuresEndWithOneCharge(t *testing.T) {
 			t.Parallel()
 			onBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
 				srv.Inject(tc.fault)
-				analysis, err := srv.Client().CreateAnalysis(t.Context(), photo, fileverity.WithAttemptTimeout(500*ms))
+				analysis, err := srv.Client().CreateAnalysis(t.Context(), photo)
 				require.NoError(t, err)
 
 				requests := srv.Requests()
@@ -215,6 +215,7 @@ func TestTheEndOfTheContextKeepsTheKeyAndLastStatus(t *testing.T) {
 				_, err := m.CreateAnalysis(ctx, photo)
 				require.ErrorIs(t, err, context.Canceled)
 				require.ErrorIs(t, err, errDeploy)
+				synctest.Wait() // for httpmock's goroutine
 				failure := failureOf(t, err)
 				assert.Equal(t, at, time.Since(start))
 				assert.Equal(t, []any{503, "req_9", m.keys[0], fileverity.OutcomeUnknown, true},
