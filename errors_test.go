@@ -1,7 +1,6 @@
 package fileverity_test
 
 import (
-	"errors"
 	"fmt"
 	"strings"
 	"testing"
@@ -72,7 +71,7 @@ func TestALiteralErrorBehavesLikeARealOne(t *testing.T) {
 	}
 	assert.True(t, (&fileverity.Error{StatusCode: 429, Code: "slow_down"}).Retryable())
 	assert.False(t, (&fileverity.Error{StatusCode: 404}).Retryable())
-	assert.False(t, errors.Is(&fileverity.Error{}, fileverity.Code("")))
+	assert.NotErrorIs(t, &fileverity.Error{}, fileverity.Code(""))
 }
 
 func FuzzErrorBody(f *testing.F) {

@@ -32,7 +32,8 @@ func TestEachCallGetsANewKey(t *testing.T) {
 		assert.Equal(t, uuid.RFC4122, uuid.MustParse(text).Variant())
 	}
 	assert.Len(t, srv.Charges(), 2)
-	assert.NotEqual(t, uuid.MustParse(fileverity.NewIdempotencyKey()), uuid.MustParse(fileverity.NewIdempotencyKey()))
+	first := uuid.MustParse(fileverity.NewIdempotencyKey())
+	assert.NotEqual(t, first.String(), fileverity.NewIdempotencyKey())
 }
 
 func TestBadKeysAreRefused(t *testing.T) {
@@ -42,11 +43,12 @@ func TestBadKeysAreRefused(t *testing.T) {
 		return errorOf(srv.Client().CreateAnalysis(t.Context(), photo, opts...))
 	}
 	for key, hint := range map[string]string{
-		"": "is empty", " k": "printable ASCII", "k\n": "line end", "khóa": "DeriveIdempotencyKey",
+		"": "is empty", "k\t": "printable ASCII", "k\n": "line end", "khóa": "DeriveIdempotencyKey",
 		strings.Repeat("k", 256): "limit is 255", fvt.APIKey: "holds the API key",
 	} {
 		requireRefused(t, call(fileverity.WithIdempotencyKey(key)), hint)
 	}
+	requireRefused(t, call(fileverity.WithIdempotencyKey(" k")), "no space")
 	key := fileverity.WithIdempotencyKey("k")
 	requireRefused(t, call(fileverity.WithIdempotencyKey(fileverity.DeriveIdempotencyKey("", ""))), "is empty")
 	requireRefused(t, call(fileverity.WithKeyFirstUsed(time.Now())), "pass WithIdempotencyKey too")

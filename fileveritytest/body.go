@@ -39,7 +39,7 @@ func readForm(form *multipart.Reader) (body, error) {
 	fields := map[string]string{}
 	for {
 		part, err := form.NextPart()
-		if err == io.EOF { // a form that is cut short gives a wrapped one
+		if err == io.EOF { //nolint:errorlint // a form that is cut short gives a wrapped one
 			slices.Sort(parts)
 			return body{upload: upload, fingerprint: sha256.Sum256([]byte(strings.Join(parts, "\n")))}, nil
 		}

@@ -80,13 +80,11 @@ func TestAKilledWorkersJobsAreBilledOnce(t *testing.T) {
 func TestWhatEachFailureDoesToTheJobAndTheRecord(t *testing.T) {
 	db := newDatabase(t)
 	lost, noPoll := fileveritytest.DropAfter().On("/analyses"), fileveritytest.Status(503).On("/analyses/{id}")
-	var snooze *river.JobSnoozeError
-	var cancel *river.JobCancelError
-	var retry *fileverity.Error
+	const snooze, cancel, retry = "*rivertype.JobSnoozeError", "*rivertype.JobCancelError", "*fileverity.Error"
 	for name, tc := range map[string]struct {
 		fault        fileveritytest.Fault
 		attempt      int
-		want         any
+		want         string
 		secondRunIn  time.Duration
 		state        string
 		chargesInAll int
@@ -107,7 +105,7 @@ func TestWhatEachFailureDoesToTheJobAndTheRecord(t *testing.T) {
 			job := &river.Job[checkArgs]{JobRow: &rivertype.JobRow{Attempt: tc.attempt, MaxAttempts: 25}, Args: checkArgs{CheckID: id}}
 
 			srv.Inject(tc.fault)
-			require.IsType(t, tc.want, worker.Work(t.Context(), job))
+			require.Equal(t, tc.want, fmt.Sprintf("%T", worker.Work(t.Context(), job)))
 
 			srv.Advance(tc.secondRunIn)
 			execute(t, db, `UPDATE checks SET key_first_used = key_first_used - $2::interval WHERE id = $1`, id, tc.secondRunIn)

@@ -1,0 +1,31 @@
+version: "2"
+
+linters:
+  default: standard
+  enable:
+    - bodyclose
+    - errorlint
+    - gocritic
+    - misspell
+    - nilerr
+    - nolintlint
+    - revive
+    - testifylint
+    - unconvert
+    - unparam
+    - usetesting
+  settings:
+    testifylint:
+      disable:
+        - require-error # several assertions on one error tell more than the first alone
+  exclusions:
+    presets:
+      - std-error-handling # Close and printing
+    rules:
+      # log.Fatal after a defer keeps an example short.
+      - path: example.*_test\.go
+        text: exitAfterDefer
+
+issues:
+  max-issues-per-linter: 0
+  max-same-issues: 0

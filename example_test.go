@@ -1,0 +1,267 @@
+package fileverity_test
+
+import (
+	"context"
+	"encoding/json"
+	"errors"
+	"fmt"
+	"log"
+	"net/http"
+	"os"
+	"strings"
+	"time"
+
+	"github.com/jarcoal/httpmock"
+
+	"github.com/fileverity/fileverity-go"
+	"github.com/fileverity/fileverity-go/fileveritytest"
+)
+
+func analyse(ctx context.Context, fileID string) (*fileverity.Analysis, error) {
+	client, err := fileverity.NewClient() // reads FILEVERITY_API_KEY; in a service, make one and share it
+	if err != nil {
+		return nil, err
+	}
+	// If the response is lost, the retry carries the same key: one analysis, one charge.
+	return client.CreateAnalysis(ctx, fileverity.CreateAnalysisParams{Model: "fvimg-2", File: fileID})
+}
+
+func ExampleNewClient() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	for name, value := range map[string]string{"FILEVERITY_API_KEY": fileveritytest.APIKey, "FILEVERITY_BASE_URL": srv.URL} {
+		_ = os.Setenv(name, value)
+		defer os.Unsetenv(name)
+	}
+
+	analysis, err := analyse(context.Background(), "file_1")
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(analysis.Status)
+	// Output: queued
+}
+
+func ExampleClient_CreateAnalysis() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	srv.Inject(fileveritytest.DropAfter()) // the work is done, and the response is lost
+
+	analysis, err := srv.Client().CreateAnalysis(context.Background(), fileverity.CreateAnalysisParams{Model: "fvimg-2", File: "file_1"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println("attempts:", analysis.Response.Attempts, "replayed:", analysis.Response.Replayed, "charges:", len(srv.Charges()))
+	// Output: attempts: 2 replayed: true charges: 1
+}
+
+func ExampleClient_DetectText() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+
+	detection, err := srv.Client().DetectText(context.Background(), fileverity.DetectTextParams{Text: "Le colis est arrivé."})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(detection.Verdict, detection.AIFraction, detection.Segments)
+	// Output: sample 0.5 [{0 20 0.5}]
+}
+
+func ExampleClient_UploadFile() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+
+	file, err := srv.Client().UploadFile(context.Background(), fileverity.UploadFileParams{
+		Source:   fileverity.FromReader("invoice.pdf", strings.NewReader("%PDF-1.7")),
+		Progress: func(sent, total int64) { fmt.Println(sent, "of", total) },
+	})
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(file.ID)
+	// Output:
+	// 0 of 8
+	// 8 of 8
+	// file_000001
+}
+
+func ExampleClient_SubmitFile() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	srv.Inject(fileveritytest.DropAfter().On("/analyses"))
+	ctx, client := context.Background(), srv.Client(fileverity.WithRetrySchedule())
+	params := fileverity.SubmitFileParams{
+		Upload: fileverity.UploadFileParams{Source: fileverity.FromBytes("bumper.jpg", []byte("\xff\xd8\xff"))},
+		Model:  "fvimg-2",
+	}
+
+	analysis, err := client.SubmitFile(ctx, params)
+	var failure *fileverity.Error
+	if errors.As(err, &failure) && failure.Retryable() {
+		time.Sleep(failure.RetryAfter)
+		analysis, err = client.SubmitFile(ctx, params, fileverity.WithIdempotencyKey(failure.IdempotencyKey))
+	}
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(failure.FileID, analysis.ID, "charges:", len(srv.Charges()))
+	// Output: file_000001 analysis_000002 charges: 1
+}
+
+// startAnalysis gives the examples below an analysis to work on.
+func startAnalysis(srv *fileveritytest.Server) (id string) {
+	analysis, err := srv.Client().CreateAnalysis(context.Background(), fileverity.CreateAnalysisParams{Model: "fvimg-2", File: "file_1"})
+	if err != nil {
+		log.Fatal(err)
+	}
+	return analysis.ID
+}
+
+func ExampleClient_GetAnalysis() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+
+	analysis, err := srv.Client().GetAnalysis(context.Background(), startAnalysis(srv))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(analysis.Status)
+	// Output: processing
+}
+
+func ExampleClient_CancelAnalysis() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	ctx, client, id := context.Background(), srv.Client(), startAnalysis(srv)
+
+	if _, err := client.CancelAnalysis(ctx, id); err != nil {
+		log.Fatal(err)
+	}
+	analysis, err := client.WaitForAnalysis(ctx, id)
+	fmt.Println(analysis.Status, errors.Is(err, fileverity.ErrAnalysisCanceled))
+	// Output: canceled true
+}
+
+func ExampleClient_WaitForAnalysis() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	ctx, client, id := context.Background(), srv.Client(), startAnalysis(srv)
+
+	analysis, err := client.WaitForAnalysis(ctx, id)
+	if err != nil {
+		log.Fatal(err)
+	}
+	// Finished does not mean authentic. The findings are in the body, under the service's own field names.
+	var findings struct {
+		Sample *bool `json:"sample"` // the test server's one field; a pointer tells "absent" from false
+	}
+	if err := json.Unmarshal(analysis.Response.Body, &findings); err != nil || findings.Sample == nil {
+		log.Fatalf("unexpected findings: %s", analysis.Response.Body)
+	}
+	fmt.Println(analysis.Status, *findings.Sample)
+	// Output: completed true
+}
+
+func ExampleClient_Do() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+
+	var out struct{ Verdict string }
+	resp, err := srv.Client().Do(context.Background(), "POST", "/text/detections", map[string]string{"text": "Hello."}, &out)
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(resp.StatusCode, out.Verdict)
+	// Output: 200 sample
+}
+
+func ExampleClient_TestMode() {
+	client, err := fileverity.NewClient(fileverity.WithAPIKey("fv_test_example"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(client.TestMode())
+	// Output: true
+}
+
+func ExampleClient_BaseURL() {
+	client, err := fileverity.NewClient(fileverity.WithAPIKey("fv_test_example"), fileverity.WithBaseURL("http://localhost:8080/v1/"))
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Println(client.BaseURL())
+	// Output: http://localhost:8080/v1
+}
+
+func ExampleClient_CloseIdleConnections() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	client, id := srv.Client(), startAnalysis(srv)
+	for range 2 {
+		_, err := client.GetAnalysis(context.Background(), id)
+		fmt.Println(err)
+		client.CloseIdleConnections() // the next call dials again
+	}
+	// Output:
+	// <nil>
+	// <nil>
+}
+
+func ExampleError_Retryable() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	srv.Inject(fileveritytest.Status(429).RetryAfter("600"))
+
+	_, err := srv.Client().DetectText(context.Background(), fileverity.DetectTextParams{Text: "Hello."})
+	var failure *fileverity.Error
+	if errors.As(err, &failure) {
+		fmt.Println(failure.Outcome, failure.Retryable(), failure.RetryAfter)
+	}
+	// Output: not run true 10m0s
+}
+
+func ExampleError() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	var err error
+	for _, text := range []string{"One text.", "Another."} {
+		_, err = srv.Client().DetectText(context.Background(), fileverity.DetectTextParams{Text: text}, fileverity.WithIdempotencyKey("essay-7"))
+	}
+	fmt.Println(errors.Is(err, fileverity.ErrIdempotencyMismatch))
+	fmt.Println(err)
+	// Output:
+	// true
+	// fileverity: POST /text/detections: 409 idempotency_mismatch: this key was used with another body (request req_2); idempotency key "essay-7" was used for another request: send that one, or use a new key only if this is a new intent
+}
+
+func ExampleWithAttemptHook() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	id := startAnalysis(srv)
+	srv.Inject(fileveritytest.Status(503))
+
+	client := srv.Client(fileverity.WithAttemptHook(func(_ context.Context, a fileverity.Attempt) {
+		fmt.Println(a.Route, a.Number, a.StatusCode, a.WillRetry, a.NextWait)
+	}))
+	_, _ = client.GetAnalysis(context.Background(), id)
+	// Output:
+	// /analyses/{id} 1 503 true 1ms
+	// /analyses/{id} 2 200 false 0s
+}
+
+func ExampleWithHTTPClient() {
+	transport := httpmock.NewMockTransport()
+	transport.RegisterResponder("POST", "https://fileverity.invalid/text/detections",
+		httpmock.NewStringResponder(200, `{"verdict":"stub","ai_fraction":0.9}`))
+	client, err := fileverity.NewClient(
+		fileverity.WithAPIKey("fv_test_example"),
+		fileverity.WithBaseURL("https://fileverity.invalid"),
+		fileverity.WithHTTPClient(&http.Client{Transport: transport}),
+	)
+	if err != nil {
+		log.Fatal(err)
+	}
+	detection, err := client.DetectText(context.Background(), fileverity.DetectTextParams{Text: "Hello."})
+	fmt.Println(detection.Verdict, err)
+	// Output: stub <nil>
+}
