@@ -75,14 +75,19 @@ func measure(w workload, c client, srv *server) (sample, error) {
 	// A context that can end, as a service's does: it costs each client what it would there.
 	ctx, cancel := context.WithCancel(context.Background())
 	defer cancel()
+	// Without FreeOSMemory, a client would inherit the pages that the last one faulted in.
+	warmUp, collect := w.calls/20, debug.FreeOSMemory
+	if w.warmHeap {
+		warmUp, collect = w.calls, runtime.GC
+	}
 	first, err := srv.control(w.segments)
-	if err := errors.Join(err, c.getAnalysis(ctx), w.run(ctx, c, w.calls/20)); err != nil {
+	if err := errors.Join(err, c.getAnalysis(ctx), w.run(ctx, c, warmUp)); err != nil {
 		return sample{}, err
 	}
 	warm, warmErr := srv.control(w.segments)
 
 	var before, after runtime.MemStats
-	debug.FreeOSMemory() // or a client would inherit the pages that the last one faulted in
+	collect()
 	runtime.ReadMemStats(&before)
 	cpu, start := cpuTime(), time.Now()
 	err = w.run(ctx, c, w.calls)

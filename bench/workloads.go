@@ -19,6 +19,7 @@ type workload struct {
 	calls    int // in each round
 	together int // calls in each burst; 0 means one after another
 	segments int
+	warmHeap bool  // the client has just done the same work, and still holds the pages
 	sends    int64 // at least this many bytes in each call
 	prepare  func(dir string) error
 	call     func(context.Context, client) error
@@ -30,6 +31,8 @@ func workloads() []workload {
 	}
 	burst := method("CreateAnalysis, bursts of 64", client.createAnalysis)
 	burst.calls, burst.together = 6400, 64
+	repeated := file{size: 256 << 20}.workload("UploadFile, 256 MiB, warm heap", 2, client.upload)
+	repeated.warmHeap = true
 	return []workload{
 		method("CreateAnalysis", client.createAnalysis),
 		burst,
@@ -44,6 +47,7 @@ func workloads() []workload {
 		file{size: 20 << 10}.workload("UploadFile, 20 KiB", 2000, client.upload),
 		file{size: 3 << 20, fresh: true}.workload("UploadFile, 3 MiB, just written", 60, client.upload),
 		file{size: 256 << 20}.workload("UploadFile, 256 MiB", 2, client.upload),
+		repeated,
 		file{size: 1 << 30}.workload("UploadFile, 1 GiB", 1, client.upload),
 		file{size: 20 << 10, stream: true}.workload("UploadFile, 20 KiB stream", 2000, client.upload),
 		file{size: 256 << 20, stream: true}.workload("UploadFile, 256 MiB stream", 1, client.upload),
