@@ -37,7 +37,7 @@ type File struct {
 	Response Response `json:"-"`
 }
 
-// UploadFile streams a file to the service, in constant memory and with the same bytes in every attempt.
+// UploadFile streams a file to the service, with the same bytes in every attempt.
 // It starts no check. Repeated with its key and the same content, it stores one file and returns the same ID.
 //
 // A source that fails or changes during the call is [ErrInvalidArgument], and the service never gets a whole request.
