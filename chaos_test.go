@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"math/rand/v2"
 	"net/http"
+	"runtime/debug"
+	"slices"
 	"strconv"
 	"sync"
 	"sync/atomic"
@@ -20,9 +22,17 @@ import (
 )
 
 var (
-	chaosIntents = flag.Int("chaos.intents", 10_000, "intents in each chaos run")
+	chaosIntents = flag.Int("chaos.intents", defaultIntents(), "intents in each chaos run")
 	chaosSeed    = flag.Uint64("chaos.seed", 1, "seed of the faults and cancellations")
 )
+
+// defaultIntents keeps plain go test quick. CI makes the full run, under the race detector.
+func defaultIntents() int {
+	if info, ok := debug.ReadBuildInfo(); ok && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"}) {
+		return 10_000
+	}
+	return 3_000
+}
 
 type intentKey struct{}
 

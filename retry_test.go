@@ -47,7 +47,11 @@ func TestRetriedFailuresEndWithOneCharge(t *testing.T) {
 			t.Parallel()
 			onBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
 				srv.Inject(tc.fault)
-				analysis, err := srv.Client().CreateAnalysis(t.Context(), photo)
+				patience := time.Minute
+				if name == "stall" {
+					patience = time.Second
+				}
+				analysis, err := srv.Client().CreateAnalysis(t.Context(), photo, fileverity.WithAttemptTimeout(patience))
 				require.NoError(t, err)
 
 				requests := srv.Requests()
