@@ -14,6 +14,7 @@ import (
 	"syscall"
 	"time"
 
+	"github.com/fileverity/fileverity-go/internal/detach"
 	"github.com/fileverity/fileverity-go/internal/upload"
 	"github.com/fileverity/fileverity-go/internal/watchdog"
 )
@@ -73,7 +74,8 @@ func (a *attempt) exchange(ctx context.Context, c *call) error {
 	var resp *http.Response
 	var err error
 	if a.transfer != nil {
-		resp, err = sendDetached(send, req)
+		// net/http would wait for a blocked read of the source before it returned.
+		resp, err = detach.Run(ctx, func() (*http.Response, error) { return send(req) }, closeBody)
 	} else {
 		resp, err = send(req)
 	}
@@ -98,28 +100,9 @@ func (a *attempt) exchange(ctx context.Context, c *call) error {
 	return err
 }
 
-// sendDetached returns when the request's context ends. net/http alone would first wait for a blocked read of the body.
-func sendDetached(send func(*http.Request) (*http.Response, error), req *http.Request) (*http.Response, error) {
-	type sent struct {
-		resp *http.Response
-		err  error
-	}
-	done, ended := make(chan sent), req.Context().Done()
-	go func() {
-		resp, err := send(req)
-		select {
-		case done <- sent{resp, err}:
-		case <-ended:
-			if resp != nil && resp.Body != nil {
-				_ = resp.Body.Close()
-			}
-		}
-	}()
-	select {
-	case s := <-done:
-		return s.resp, s.err
-	case <-ended:
-		return nil, req.Context().Err()
+func closeBody(resp *http.Response) {
+	if resp != nil && resp.Body != nil {
+		_ = resp.Body.Close()
 	}
 }
 

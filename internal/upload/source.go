@@ -9,6 +9,8 @@ import (
 	"io/fs"
 	"os"
 	"sync"
+
+	"github.com/fileverity/fileverity-go/internal/detach"
 )
 
 var (
@@ -36,32 +38,17 @@ func FromReader(r io.Reader) *Source { return &Source{reader: r} }
 // Open makes the bytes ready for sending, and returns as soon as ctx ends, even if the source is blocked.
 // What cannot be read twice is spooled, up to maxSpool bytes.
 func (s *Source) Open(ctx context.Context, maxSpool int64) (*Content, error) {
-	type opened struct {
-		content *Content
-		err     error
-	}
-	done := make(chan opened)
-	go func() {
+	return detach.Run(ctx, func() (*Content, error) {
 		content, err := s.open(ctx, maxSpool)
-		if err == nil {
-			if content.leading, err = content.readAt(make([]byte, sniffLength), 0); err != nil {
-				content.Close()
-			}
+		if err != nil {
+			return nil, err
 		}
-		select {
-		case done <- opened{content, err}:
-		case <-ctx.Done():
-			if err == nil {
-				content.Close()
-			}
+		if content.leading, err = content.readAt(make([]byte, sniffLength), 0); err != nil {
+			content.Close()
+			return nil, err
 		}
-	}()
-	select {
-	case o := <-done:
-		return o.content, o.err
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	}
+		return content, nil
+	}, (*Content).Close)
 }
 
 func (s *Source) open(ctx context.Context, maxSpool int64) (*Content, error) {
