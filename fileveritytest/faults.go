@@ -24,7 +24,6 @@ const (
 	refuse
 	dropBefore
 	stall
-	slow
 	dropAfter
 	cutBody
 	replaceAfter
@@ -39,11 +38,11 @@ func DropAfter() Fault { return Fault{kind: dropAfter} }
 // CutBody does the work, and then drops the connection halfway through the answer's body.
 func CutBody() Fault { return Fault{kind: cutBody} }
 
-// Stall neither reads the request nor answers it, until the client gives up.
+// Stall does no work and gives no answer, until the client gives up. It leaves a body over 64 KiB unread.
 func Stall() Fault { return Fault{kind: stall} }
 
 // Slow makes the work take d, even if the client hangs up. Meanwhile its key is answered with 409 idempotency_in_progress.
-func Slow(d time.Duration) Fault { return Fault{kind: slow, delay: d} }
+func Slow(d time.Duration) Fault { return Fault{delay: d} }
 
 // BadGatewayAfter does the work, and then answers with a proxy's HTML page and the status 502.
 func BadGatewayAfter() Fault {
