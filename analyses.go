@@ -26,38 +26,22 @@ type Analysis struct {
 // CreateAnalysis starts an analysis of an uploaded file, and returns without waiting for it.
 // It is billed once, however often it is repeated with its key. A replay has the status of the first answer.
 func (c *Client) CreateAnalysis(ctx context.Context, params CreateAnalysisParams, opts ...CallOption) (*Analysis, error) {
-	call, err := c.newCall(ctx, createAnalysisEndpoint.target(), opts, nil)
-	if err != nil {
-		return nil, err
-	}
-	if call.json, err = params.encode(); err != nil {
-		return nil, call.reject(err)
-	}
-	return perform(call, &Analysis{})
+	return invoke(ctx, c, params.request(), opts, &Analysis{})
 }
 
-func (p CreateAnalysisParams) encode() ([]byte, error) {
-	return encodeObject(p.Extra, field{"Model", "model", p.Model}, field{"File", "file", p.File})
+func (p CreateAnalysisParams) request() request {
+	return createAnalysisEndpoint.withJSON(p.Extra, field{"Model", "model", p.Model}, field{"File", "file", p.File})
 }
 
 // GetAnalysis returns an analysis as it stands, whatever its status. It starts no check, and is always safe to repeat.
 func (c *Client) GetAnalysis(ctx context.Context, id string, opts ...CallOption) (*Analysis, error) {
-	return c.callAnalysis(ctx, getAnalysisEndpoint, id, opts)
+	return invoke(ctx, c, getAnalysisEndpoint.withID(id), opts, &Analysis{})
 }
 
 // CancelAnalysis asks the service to stop an analysis, and returns it: look at its Status, since it may have finished
 // first. It is safe to repeat with its key. Whether a cancelled analysis is billed is not documented.
 func (c *Client) CancelAnalysis(ctx context.Context, id string, opts ...CallOption) (*Analysis, error) {
-	return c.callAnalysis(ctx, cancelAnalysisEndpoint, id, opts)
-}
-
-func (c *Client) callAnalysis(ctx context.Context, e endpoint, id string, opts []CallOption) (*Analysis, error) {
-	target, idErr := e.targetFor(id)
-	call, err := c.newCall(ctx, target, opts, idErr)
-	if err != nil {
-		return nil, err
-	}
-	return perform(call, &Analysis{})
+	return invoke(ctx, c, cancelAnalysisEndpoint.withID(id), opts, &Analysis{})
 }
 
 // analysisFields has Analysis's fields without its JSON methods.

@@ -3,8 +3,9 @@ package fileverity
 import (
 	"bytes"
 	"errors"
-	"net/http"
 	"strings"
+
+	"github.com/fileverity/fileverity-go/internal/exchange"
 )
 
 const (
@@ -40,18 +41,18 @@ func (k apiKey) isTest() bool { return strings.HasPrefix(k.secret(), testPrefix)
 func (k apiKey) redact(s string) string { return strings.ReplaceAll(s, k.secret(), redacted) }
 
 // redactAnswer removes the key from an answer that echoes it, as error pages and debugging proxies do.
-func (k apiKey) redactAnswer(header http.Header, body []byte) []byte {
-	for _, values := range header {
+func (k apiKey) redactAnswer(f exchange.Facts) exchange.Facts {
+	for _, values := range f.Header {
 		for i, value := range values {
 			if clean := k.redact(value); clean != value {
 				values[i] = clean
 			}
 		}
 	}
-	if secret := []byte(k.secret()); bytes.Contains(body, secret) {
-		return bytes.ReplaceAll(body, secret, []byte(redacted))
+	if secret := []byte(k.secret()); bytes.Contains(f.Body, secret) {
+		f.Body = bytes.ReplaceAll(f.Body, secret, []byte(redacted))
 	}
-	return body
+	return f
 }
 
 // redactError keeps what errors.Is finds in err, and drops the rest if its text holds the key.

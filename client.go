@@ -3,16 +3,14 @@ package fileverity
 import (
 	"cmp"
 	"context"
-	"encoding/json"
 	"errors"
 	"net/http"
 	"net/url"
 	"os"
-	"reflect"
 	"slices"
-	"strings"
 	"sync/atomic"
 
+	"github.com/fileverity/fileverity-go/internal/exchange"
 	"github.com/fileverity/fileverity-go/internal/throttle"
 	"github.com/fileverity/fileverity-go/internal/transport"
 )
@@ -31,8 +29,8 @@ type Client struct {
 
 	// A stall during which no call got an answer may mean that an HTTP/2 connection died silently.
 	// It sets stalled, and the next request retires the connection.
-	answers atomic.Uint64
-	stalled atomic.Bool
+	lastAnswer atomic.Int64
+	stalled    atomic.Bool
 }
 
 // NewClient returns a client for the API key in FILEVERITY_API_KEY and, if it is set, the base URL in
@@ -80,24 +78,46 @@ func (c *Client) connect(httpClient http.Client, middleware []func(http.RoundTri
 		}
 	}
 	// With redirects off, an http.Client adds only cookies and a timeout to its transport.
-	c.send = httpClient.Transport.RoundTrip
+	send := httpClient.Transport.RoundTrip
 	if httpClient.Jar != nil || httpClient.Timeout > 0 {
 		httpClient.Transport = withoutRedirects{httpClient.Transport}
-		c.send = httpClient.Do
+		send = httpClient.Do
+	}
+	c.send = func(req *http.Request) (*http.Response, error) {
+		req.Close = c.stalled.Load() && c.stalled.Swap(false)
+		return send(req)
 	}
 	return nil
 }
 
-// withoutRedirects hides a redirect's target. CheckRedirect comes too late: by then http.Client may have
-// turned the answer into an error, over a target that it cannot parse or a body that it cannot get again.
 type withoutRedirects struct{ next http.RoundTripper }
 
 func (t withoutRedirects) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
-	if resp != nil && resp.StatusCode/100 == 3 {
-		resp.Header.Del("Location")
-	}
+	exchange.HideRedirect(resp)
 	return resp, err
+}
+
+// invoke is the path of every call: from a method's request to its result, decoded into into, or to an *Error.
+func invoke[R result](ctx context.Context, c *Client, req request, opts []CallOption, into R) (none R, _ error) {
+	call, err := c.newCall(ctx, req, opts)
+	if err != nil {
+		return none, c.newError(ctx, call, unsent(invalid(err)))
+	}
+	return perform(ctx, c, call, into)
+}
+
+// perform is the path from a call whose key is fixed. SubmitFile and WaitForAnalysis take it more than once.
+func perform[R result](ctx context.Context, c *Client, call call, into R) (none R, _ error) {
+	call, t := call.openFile(ctx)
+	if t.ending == goesOn {
+		defer call.file.close()
+		t = c.retry(ctx, call, into)
+	}
+	if !t.last.ok {
+		return none, c.newError(ctx, call, t)
+	}
+	return into, nil
 }
 
 // TestMode reports whether the API key is a test key (fv_test_…). Its results are fixed samples, and are not billed.
@@ -111,47 +131,4 @@ func (c *Client) CloseIdleConnections() {
 	if pool, ok := c.pool.(interface{ CloseIdleConnections() }); ok {
 		pool.CloseIdleConnections()
 	}
-}
-
-// Do calls a JSON endpoint that has no method here. path is relative to the base URL, is already escaped,
-// and may have a query. in is sent as JSON unless it is nil; the answer is decoded into out unless that is nil.
-//
-// A POST gets an idempotency key and is safe to repeat with it, like every other. A GET is retried too.
-// Any other method is sent once and without a key, since the service documents no protection for it.
-func (c *Client) Do(ctx context.Context, method, path string, in, out any, opts ...CallOption) (*Response, error) {
-	target, pathErr := parseTarget(strings.ToUpper(method), path)
-	call, err := c.newCall(ctx, target, opts, pathErr)
-	if err != nil {
-		return nil, err
-	}
-	if v := reflect.ValueOf(out); out != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
-		return nil, call.reject(errors.New("out cannot be decoded into: pass a non-nil pointer, or nil"))
-	}
-	if in != nil {
-		if call.json, err = encodeValue("in", in); err != nil {
-			return nil, call.reject(err)
-		}
-	}
-	result, err := perform(call, &customResult{out: out})
-	if err != nil {
-		return nil, err
-	}
-	return &result.response, nil
-}
-
-// customResult decodes for Do.
-type customResult struct {
-	out      any
-	response Response
-}
-
-func (r *customResult) decode(response Response) error {
-	r.response = response
-	switch {
-	case r.out != nil:
-		return json.Unmarshal(response.Body, r.out)
-	case len(response.Body) > 0 && !json.Valid(response.Body):
-		return errors.New("it is not JSON")
-	}
-	return nil
 }

@@ -50,6 +50,16 @@ func (e endpoint) target() target {
 	return target{endpoint: e, path: e.route, escapedPath: e.route}
 }
 
+func (e endpoint) withJSON(extra map[string]any, fields ...field) request {
+	json, err := encodeObject(extra, fields...)
+	return request{target: e.target(), json: json, problem: err}
+}
+
+func (e endpoint) withID(id string) request {
+	t, err := e.targetFor(id)
+	return request{target: t, problem: err}
+}
+
 func (e endpoint) targetFor(id string) (target, error) {
 	t := e.target()
 	switch {

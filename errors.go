@@ -1,6 +1,8 @@
 package fileverity
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"net/http"
 	"strconv"
@@ -89,21 +91,21 @@ type Error struct {
 
 	method, path string
 	cause        error
-	cutShort     bool // the answer broke off, so its status proves nothing
-	untrusted    bool // the server's certificate was refused
+	// retryable is nil in an Error that a user built, which then goes by its status and code.
+	retryable *bool
 }
 
 // Retryable reports whether the same call with the same key, later, may succeed.
 func (e *Error) Retryable() bool {
 	switch {
-	case e.untrusted || e.Code == ErrInvalidArgument || e.Code == ErrKeyExpired || e.ran():
+	case e.retryable != nil:
+		return *e.retryable
+	case e.Code == ErrInvalidArgument || e.Code == ErrKeyExpired || e.ran():
 		return false
-	case e.cutShort:
-		return true
 	case e.StatusCode == 0:
 		return e.Code == "" || e.Code == ErrIdempotencyInProgress || e.Code == ErrServiceUnavailable || e.Code == ErrInternal
 	default:
-		return retryableStatus(e.StatusCode, e.Code)
+		return transient(e.StatusCode, e.Code)
 	}
 }
 
@@ -211,4 +213,44 @@ func oneLine(text string, limit int) string {
 
 func invalidArgument(problem error) *Error {
 	return &Error{Code: ErrInvalidArgument, Message: problem.Error(), Outcome: OutcomeNotRun, cause: problem}
+}
+
+// newError builds the error of a call from the trail of its attempts.
+func (c *Client) newError(ctx context.Context, call call, t trail) error {
+	v := t.last
+	if t.attempts == 0 && t.ending != finished || t.ending == interrupted {
+		v.retryable = true
+	}
+	switch t.ending {
+	case interrupted:
+		v.cause = contextError(ctx)
+	case heldBack:
+		if t.attempts == 0 {
+			v.message = "held back, because the service is rate limiting this endpoint"
+		}
+	case expired:
+		t.mayHaveRun, t.wait = true, 0
+		v = verdict{response: v.response, code: ErrKeyExpired, message: "the service keeps a key for 24 hours, so sending this one after " +
+			call.key.expires.UTC().Format(time.RFC3339) + " could be billed again"}
+	}
+	if v.outcome != OutcomeRan {
+		if v.outcome = OutcomeNotRun; t.mayHaveRun {
+			v.outcome = OutcomeUnknown
+		}
+	}
+	return &Error{
+		StatusCode: v.response.StatusCode, RequestID: v.response.RequestID, Body: v.response.Body,
+		Code: v.code, Message: c.apiKey.redact(v.message), cause: c.apiKey.redactError(v.cause),
+		Outcome: v.outcome, retryable: &v.retryable, RetryAfter: t.wait, Attempts: t.attempts,
+		IdempotencyKey: call.key.value, FileID: call.fileID, method: call.method, path: c.apiKey.redact(call.escapedPath),
+	}
+}
+
+// contextError matches both ctx.Err and the cause that the caller gave, if any.
+func contextError(ctx context.Context) error {
+	err, cause := ctx.Err(), context.Cause(ctx)
+	if errors.Is(cause, err) {
+		return cause
+	}
+	return fmt.Errorf("%w: %w", err, cause)
 }

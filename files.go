@@ -3,8 +3,6 @@ package fileverity
 import (
 	"cmp"
 	"context"
-	"crypto/sha256"
-	"encoding/hex"
 	"errors"
 	"fmt"
 	"mime"
@@ -42,35 +40,12 @@ type File struct {
 //
 // A source that fails or changes during the call is [ErrInvalidArgument], and the service never gets a whole request.
 func (c *Client) UploadFile(ctx context.Context, params UploadFileParams, opts ...CallOption) (*File, error) {
-	call, err := c.newCall(ctx, uploadFileEndpoint.target(), opts, nil)
-	if err != nil {
-		return nil, err
-	}
-	return call.uploadFile(params)
+	return invoke(ctx, c, params.request(), opts, &File{})
 }
 
-func (c *call) uploadFile(params UploadFileParams) (*File, error) {
-	layout, err := params.layout()
-	if err != nil {
-		return nil, c.reject(err)
-	}
-	if c.stopped() { // before a stream is used up for nothing
-		return nil, c.report(c.failure)
-	}
-	content, err := params.Source.content.Open(c.ctx, c.settings.maxSpoolBytes)
-	if err != nil && c.stopped() {
-		return nil, c.report(c.failure)
-	}
-	if err != nil {
-		return nil, c.reject(sourceProblem(err, c.settings))
-	}
-	defer content.Close()
-
-	// The same intent gets the same boundary in every process, and whoever wrote the file cannot guess it.
-	sum := sha256.Sum256([]byte(c.client.apiKey.secret() + " " + c.key))
-	layout.Boundary = hex.EncodeToString(sum[:16])
-	c.form, c.boundary, c.progress = upload.NewForm(layout, content), layout.Boundary, params.Progress
-	return perform(c, &File{})
+func (p UploadFileParams) request() request {
+	layout, err := p.layout()
+	return request{target: uploadFileEndpoint.target(), file: &filePart{source: p.Source.content, layout: layout, progress: p.Progress}, problem: err}
 }
 
 func (p UploadFileParams) layout() (upload.Layout, error) {

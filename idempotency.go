@@ -66,16 +66,45 @@ func timeInKey(key string) (time.Time, bool) {
 	return time.Unix(id.Time().UnixTime()), true
 }
 
-// keyExpiry is the last moment to use key, or zero if its first use is unknown.
-func keyExpiry(key string, firstUsed time.Time) time.Time {
-	if made, ok := timeInKey(key); ok && (firstUsed.IsZero() || made.Before(firstUsed)) {
-		firstUsed = made
-	}
-	if firstUsed.IsZero() {
-		return time.Time{}
+// idempotencyKey is a key and the last moment to send it, which is zero if its first use is unknown.
+type idempotencyKey struct {
+	value   string
+	expires time.Time
+}
+
+func keyFirstUsedAt(value string, first time.Time) idempotencyKey {
+	if first.IsZero() {
+		return idempotencyKey{value: value}
 	}
 	// Round drops the monotonic clock, which stands still while a machine sleeps.
-	return firstUsed.Round(0).Add(keyLifetime - clockSkewMargin)
+	return idempotencyKey{value, first.Round(0).Add(keyLifetime - clockSkewMargin)}
+}
+
+func (k idempotencyKey) expiredAt(t time.Time) bool {
+	return !k.expires.IsZero() && !t.Before(k.expires)
+}
+
+// chooseKey returns the key of a POST: the caller's, or a new one.
+func (s callSettings) chooseKey(secret apiKey) (idempotencyKey, error) {
+	if s.givenKey == nil {
+		if s.keyFirstUsed != nil {
+			return idempotencyKey{}, errors.New("WithKeyFirstUsed has no key to apply to: pass WithIdempotencyKey too")
+		}
+		now := time.Now()
+		return keyFirstUsedAt(newTimedKey(now), now), nil
+	}
+	key := *s.givenKey
+	if err := checkIdempotencyKey(key, secret); err != nil {
+		return idempotencyKey{}, err
+	}
+	first, timed := timeInKey(key)
+	if s.keyFirstUsed == nil {
+		return keyFirstUsedAt(key, first), nil
+	}
+	if !timed || s.keyFirstUsed.Before(first) {
+		first = *s.keyFirstUsed
+	}
+	return keyFirstUsedAt(key, first), checkFirstUse(*s.keyFirstUsed)
 }
 
 func checkIdempotencyKey(key string, secret apiKey) error {

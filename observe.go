@@ -4,6 +4,8 @@ import (
 	"context"
 	"log/slog"
 	"time"
+
+	"github.com/fileverity/fileverity-go/internal/exchange"
 )
 
 // Attempt describes one request that the client tried, for [WithAttemptHook].
@@ -29,36 +31,37 @@ type Attempt struct {
 	NextWait  time.Duration
 }
 
-// observe reports the attempt, after any sends that net/http made and lost within it.
-func (c *call) observe(a *attempt, nextWait time.Duration) {
-	if len(c.client.observers) == 0 {
+// observe reports the attempt that ends t, after any sends that net/http made and lost within it.
+func (c *Client) observe(ctx context.Context, call call, f exchange.Facts, v verdict, t trail) {
+	if len(c.observers) == 0 {
 		return
 	}
-	for number := c.attempts - a.resends; number <= c.attempts; number++ {
-		record := Attempt{Method: c.target.method, Route: c.target.route, Number: number, IdempotencyKey: c.key}
-		if number < c.attempts {
-			record.Err, record.WillRetry = errConnectionLost, true
+	for number := t.attempts - f.Resends; number <= t.attempts; number++ {
+		a := Attempt{Method: call.method, Route: call.route, Number: number, IdempotencyKey: call.key.value}
+		if number < t.attempts {
+			a.Err, a.WillRetry = exchange.ErrConnectionLost, true
 		} else {
-			record.StatusCode, record.RequestID, record.Replayed = a.response.StatusCode, a.response.RequestID, a.response.Replayed
-			record.Duration, record.WillRetry, record.NextWait = a.duration, c.retry.planned, nextWait
-			record.Code, record.Err = c.observedFailure(a)
+			a.StatusCode, a.Code, a.RequestID, a.Replayed = f.Status, v.code, v.response.RequestID, v.response.Replayed
+			a.Duration, a.Err = f.Ended.Sub(f.Started), c.observedError(ctx, f, v)
+			if a.WillRetry = t.ending == goesOn; a.WillRetry {
+				a.NextWait = t.wait
+			}
 		}
-		for _, observer := range c.client.observers {
-			observer(c.ctx, record)
+		for _, observer := range c.observers {
+			observer(ctx, a)
 		}
 	}
 }
 
-// observedFailure leaves out every cause that could quote a response or name a file.
-func (c *call) observedFailure(a *attempt) (Code, error) {
+// observedError leaves out every cause that could quote a response or name a file.
+func (c *Client) observedError(ctx context.Context, f exchange.Facts, v verdict) error {
 	switch {
-	case c.failure == nil:
-		return "", nil
-	case a.broken && c.failure.Code != ErrKeyExpired:
-		return "", c.client.apiKey.redactError(c.failure.cause)
-	default:
-		return c.failure.Code, nil
+	case !v.broken:
+		return nil
+	case f.Interrupted:
+		return contextError(ctx)
 	}
+	return c.apiKey.redactError(v.cause)
 }
 
 func (a Attempt) log(ctx context.Context, logger *slog.Logger) {

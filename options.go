@@ -14,7 +14,7 @@ import (
 type Option interface{ applyToClient(*config) error }
 
 // CallOption configures one call.
-type CallOption interface{ applyToCall(*call) error }
+type CallOption interface{ applyToCall(*callSettings) error }
 
 // SharedOption sets a default when passed to [NewClient], and overrides that default when passed to a call.
 type SharedOption interface {
@@ -45,6 +45,29 @@ type settings struct {
 	completedStatuses      []string
 }
 
+// callSettings is what the options of one call come to.
+type callSettings struct {
+	settings
+	givenKey     *string
+	keyFirstUsed *time.Time
+}
+
+func (s settings) with(opts []CallOption) (callSettings, error) {
+	if len(opts) == 0 {
+		return callSettings{settings: s}, nil // with no allocation
+	}
+	applied := callSettings{settings: s}
+	for _, opt := range opts {
+		if opt == nil {
+			return applied, errNilOption
+		}
+		if err := opt.applyToCall(&applied); err != nil {
+			return applied, err
+		}
+	}
+	return applied, nil
+}
+
 func defaultSettings() settings {
 	return settings{
 		schedule:         []time.Duration{1 * time.Second, 4 * time.Second, 9 * time.Second},
@@ -52,21 +75,21 @@ func defaultSettings() settings {
 		attemptTimeout:   90 * time.Second,
 		firstPoll:        250 * time.Millisecond,
 		longestPoll:      5 * time.Second,
-		maxResponseBytes: defaultMaxResponseBytes,
+		maxResponseBytes: 32 << 20,
 		maxSpoolBytes:    4 << 30,
 	}
 }
 
 type (
 	clientOption func(*config) error
-	callOption   func(*call) error
+	callOption   func(*callSettings) error
 	sharedOption func(*settings) error
 )
 
-func (o clientOption) applyToClient(c *config) error { return o(c) }
-func (o callOption) applyToCall(c *call) error       { return o(c) }
-func (o sharedOption) applyToClient(c *config) error { return o(&c.settings) }
-func (o sharedOption) applyToCall(c *call) error     { return o(&c.settings) }
+func (o clientOption) applyToClient(c *config) error     { return o(c) }
+func (o callOption) applyToCall(c *callSettings) error   { return o(c) }
+func (o sharedOption) applyToClient(c *config) error     { return o(&c.settings) }
+func (o sharedOption) applyToCall(c *callSettings) error { return o(&c.settings) }
 
 func must(ok bool, problem string) error {
 	if ok {
@@ -216,11 +239,8 @@ func WithExtraStatuses(unfinished, completed []string) SharedOption {
 // [DeriveIdempotencyKey] makes one from any text. Unless the key came from an [Error] or a [Response] of a call
 // that was given none, pass [WithKeyFirstUsed] too.
 func WithIdempotencyKey(key string) CallOption {
-	return callOption(func(c *call) error {
-		if err := checkIdempotencyKey(key, c.client.apiKey); err != nil {
-			return err
-		}
-		c.key = key
+	return callOption(func(s *callSettings) error {
+		s.givenKey = &key
 		return nil
 	})
 }
@@ -229,8 +249,8 @@ func WithIdempotencyKey(key string) CallOption {
 // after 24 hours and would bill it again, so from 23 h 50 min after first the call returns [ErrKeyExpired].
 // Store the time with the key, before the first call.
 func WithKeyFirstUsed(first time.Time) CallOption {
-	return callOption(func(c *call) error {
-		c.keyFirstUsed = first
-		return checkFirstUse(first)
+	return callOption(func(s *callSettings) error {
+		s.keyFirstUsed = &first
+		return nil
 	})
 }

@@ -3,120 +3,91 @@ package fileverity
 import (
 	"bytes"
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"io"
 	"net/http"
-	"net/http/httptrace"
-	"net/url"
 
-	"github.com/fileverity/fileverity-go/internal/watchdog"
+	"github.com/hashicorp/go-retryablehttp"
+
+	"github.com/fileverity/fileverity-go/internal/upload"
 )
 
 const (
 	userAgent = "fileverity-go"
 
-	// A body up to smallStep goes out at once. A larger one is watched, a step at a time: small steps at first,
-	// so that a slow link shows progress, and larger ones, which cost less, once it has carried megabytes.
-	smallStep      = 64 << 10
-	largeStep      = 256 << 10
-	largeStepAfter = 16 << 20
-
 	// Above this size, a server that refuses the request early tends to break the pipe before its answer is read.
 	expectContinueAbove = 256 << 10
 )
 
-var errConnectionLost = errors.New("the connection was lost before an answer came")
-
-// request is the storage of one attempt's http.Request, kept together to save allocations.
+// request is what a method wants sent. Its body is JSON, a file, or nothing.
 type request struct {
-	url          url.URL
-	trace        httptrace.ClientTrace
-	headerValues [6]string
-	json         []byte
+	target
+	json []byte
+	file *filePart
+	// fileID is that of the upload which this request follows.
+	fileID string
+	// problem is what is wrong with the method's arguments. It travels here so that it is reported like any failure.
+	problem error
 }
 
-func (a *attempt) newRequest(ctx context.Context, c *call) *http.Request {
-	a.url = c.target.below(c.client.baseURL)
-	a.trace = httptrace.ClientTrace{
-		GetConn:      func(string) { a.soughtConnection.Store(true) },
-		GotConn:      func(httptrace.GotConnInfo) { a.connected.Store(true) },
-		WroteHeaders: func() { a.sends.Add(1) },
+// call is a request and all that is fixed before its first attempt. No step changes one: each returns a copy.
+type call struct {
+	request
+	callSettings
+	key idempotencyKey
+}
+
+// newCall applies the options and fixes the key.
+func (c *Client) newCall(ctx context.Context, req request, opts []CallOption) (call, error) {
+	s, err := c.defaults.with(opts)
+	made := call{request: req, callSettings: s}
+	if err == nil && req.method == http.MethodPost {
+		made.key, err = s.chooseKey(c.apiKey)
 	}
-	req := http.Request{
-		Method: c.target.method, URL: &a.url, Host: a.url.Host, Header: make(http.Header, len(a.headerValues)),
-		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
-		Close: c.client.stalled.Load() && c.client.stalled.Swap(false),
+	if ctx == nil {
+		err = errors.New("ctx is nil: pass a context")
 	}
+	return made, errors.Join(err, req.problem)
+}
+
+// httpRequest is the request of every attempt.
+func (c *Client) httpRequest(ctx context.Context, call call) *retryablehttp.Request {
+	url := call.below(c.baseURL)
+	req := &retryablehttp.Request{Request: (&http.Request{
+		Method: call.method, URL: &url, Host: url.Host, Header: make(http.Header), Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
+	}).WithContext(ctx)}
+	values := make([]string, 0, 6) // one allocation for all of them
 	set := func(name, value string) {
-		i := len(req.Header)
-		a.headerValues[i] = value
-		req.Header[name] = a.headerValues[i : i+1 : i+1]
+		values = append(values, value)
+		req.Header[name] = values[len(values)-1:]
 	}
-	set("Authorization", c.client.apiKey())
+	set("Authorization", c.apiKey())
 	set("User-Agent", userAgent)
 	set("Accept", "application/json")
-	if c.key != "" {
-		set(idempotencyKeyHeader, c.key)
+	if call.key.value != "" {
+		set(idempotencyKeyHeader, call.key.value)
 	}
 
-	switch {
-	case c.form != nil:
-		set("Content-Type", "multipart/form-data; boundary="+c.boundary)
-		a.transfer, req.ContentLength = c.form.Start(c.progress), c.form.Size()
-	case c.json != nil:
-		set("Content-Type", "application/json")
-		a.json, req.ContentLength = c.json, int64(len(c.json))
+	// Given anything but a ReaderFunc, go-retryablehttp would buffer the body or rewind it.
+	setBody := func(contentType string, size int64, open retryablehttp.ReaderFunc) {
+		set("Content-Type", contentType)
+		_ = req.SetBody(open) // it fails only if open does
+		req.ContentLength = size
 	}
-	if req.ContentLength > 0 {
-		req.Body, req.GetBody = a.newBody(), a.bodyUnlessSent
+	switch file, json := call.file, call.json; {
+	case file != nil:
+		// The same intent gets the same boundary in every process, and whoever wrote the file cannot guess it.
+		sum := sha256.Sum256([]byte(c.apiKey.secret() + " " + call.key.value))
+		boundary := hex.EncodeToString(sum[:16])
+		form := upload.NewForm(file.layout, boundary, file.content)
+		setBody("multipart/form-data; boundary="+boundary, form.Size(), func() (io.Reader, error) { return form.NewReader(file.progress), nil })
+	case json != nil:
+		setBody("application/json", int64(len(json)), func() (io.Reader, error) { return bytes.NewReader(json), nil })
 	}
 	if req.ContentLength > expectContinueAbove {
 		set("Expect", "100-continue")
 	}
-	return req.WithContext(httptrace.WithClientTrace(ctx, &a.trace))
+	return req
 }
-
-// bodyUnlessSent lets net/http move to another connection only while nothing has gone out.
-// Past that, its silent resend would hide an attempt that may have been billed.
-func (a *attempt) bodyUnlessSent() (io.ReadCloser, error) {
-	if a.sends.Load() > 0 {
-		return nil, errConnectionLost
-	}
-	return a.newBody(), nil
-}
-
-func (a *attempt) newBody() io.ReadCloser {
-	switch {
-	case a.transfer != nil:
-		return &watchedBody{reader: a.transfer.NewReader(), watchdog: &a.watchdog}
-	case len(a.json) > smallStep:
-		return &watchedBody{reader: bytes.NewReader(a.json), watchdog: &a.watchdog}
-	default:
-		// net/http knows these types, and writes them together with the headers.
-		return io.NopCloser(bytes.NewReader(a.json))
-	}
-}
-
-// watchedBody takes each read as proof that the bytes before it were sent.
-type watchedBody struct {
-	reader   io.Reader
-	watchdog *watchdog.Watchdog
-	sent     int64
-}
-
-func (b *watchedBody) Read(p []byte) (int, error) {
-	step := smallStep
-	if b.sent > largeStepAfter {
-		step = largeStep
-	}
-	n, err := b.reader.Read(p[:min(len(p), step)])
-	b.sent += int64(n)
-	if err == io.EOF {
-		b.watchdog.Sent(b.sent)
-	} else {
-		b.watchdog.Progress()
-	}
-	return n, err
-}
-
-func (*watchedBody) Close() error { return nil }

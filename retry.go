@@ -2,27 +2,72 @@ package fileverity
 
 import (
 	"context"
+	"errors"
+	"fmt"
 	"math"
 	"math/rand/v2"
 	"net/http"
-	"net/url"
-	"regexp"
-	"strconv"
-	"strings"
+	"os"
 	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
+
+	"github.com/fileverity/fileverity-go/internal/exchange"
+	"github.com/fileverity/fileverity-go/internal/throttle"
 )
 
-// retryState is what the callbacks of the retry loop share.
-type retryState struct {
-	used    int
-	planned bool
-	sleep   time.Duration
+// judge says what one attempt proves. unfit is why the body of a 2xx is not the expected result.
+func judge(f exchange.Facts, unfit error, s settings) verdict {
+	v := verdict{response: responseOf(f), outcome: OutcomeUnknown}
+	switch {
+	case f.SourceErr != nil && !f.Interrupted: // the end of the context also closes a spool
+		v = invalid(sourceProblem(f.SourceErr, s))
+		if succeeded(f.Status) {
+			v.outcome = OutcomeUnknown
+		}
+		return v
+
+	case f.Err != nil:
+		v.broken, v.cause, v.retryable = true, f.Err, !exchange.IsCertificateError(f.Err)
+		if errors.Is(f.Err, exchange.ErrStalled) {
+			v.cause = fmt.Errorf("no progress for %s: %w", s.attemptTimeout, os.ErrDeadlineExceeded)
+		}
+		if f.Status != 0 {
+			v.message = "the response was cut short"
+		}
+		if f.Unsent {
+			v.outcome = OutcomeNotRun
+		}
+
+	case succeeded(f.Status) && f.TooLarge:
+		v.outcome, v.code = OutcomeRan, ErrUnexpectedResponse
+		v.message = fmt.Sprintf("the response is over the limit of %d bytes, which WithMaxResponseBytes sets", s.maxResponseBytes)
+
+	case succeeded(f.Status) && unfit != nil:
+		v.outcome, v.code, v.cause = OutcomeRan, ErrUnexpectedResponse, unfit
+		v.message = "the response is not the expected result: " + unfit.Error()
+
+	case succeeded(f.Status):
+		v.outcome, v.ok = OutcomeRan, true
+
+	case f.Status/100 == 3:
+		v.message = "redirects are not followed: check the base URL"
+
+	default:
+		v.code, v.message = parseErrorBody(f.Body)
+		v.retryable = transient(f.Status, v.code)
+		if f.Status/100 == 4 && f.Status != http.StatusRequestTimeout && f.Status != http.StatusConflict {
+			v.outcome = OutcomeNotRun
+		}
+	}
+	if v.retryable {
+		v.retryAfter, v.asked = parseRetryAfter(f.Header, f.Ended)
+	}
+	return v
 }
 
-// retryableStatus goes by the status, since proxies send no code. Which status goes with which code is assumed.
-func retryableStatus(status int, code Code) bool {
+// transient goes by the status, since proxies send no code. Which status goes with which code is assumed.
+func transient(status int, code Code) bool {
 	switch status {
 	case http.StatusRequestTimeout, http.StatusTooManyRequests:
 		return true
@@ -33,117 +78,89 @@ func retryableStatus(status int, code Code) bool {
 	}
 }
 
-// provesNotRun reports whether a whole answer with this status shows that the attempt did no work.
-func provesNotRun(status int) bool {
-	return status/100 == 4 && status != http.StatusRequestTimeout && status != http.StatusConflict
+// moment is what nextWait needs to know of the world.
+type moment struct {
+	now      time.Time
+	deadline time.Time // zero if the context has none
+	canceled bool
+	chance   float64 // from 0 to 1, for jitter
 }
 
-// loopRequest is all that go-retryablehttp sees. The real request is built anew for each attempt, in RoundTrip.
-var loopRequest = &http.Request{URL: &url.URL{}, Header: http.Header{}}
-
-// retryLoop runs go-retryablehttp's loop with the call as its transport. That keeps the library's habits away
-// from the real request: it cannot buffer or rewind the body, drop the last answer, or empty the connection pool.
-func (c *call) retryLoop() {
-	loop := retryablehttp.Client{
-		HTTPClient:   &http.Client{Transport: c},
-		RetryMax:     len(c.settings.schedule),
-		CheckRetry:   func(context.Context, *http.Response, error) (bool, error) { return c.retry.planned, nil },
-		Backoff:      func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return c.retry.sleep },
-		ErrorHandler: retryablehttp.PassthroughErrorHandler,
-	}
-	_, err := loop.Do(&retryablehttp.Request{Request: loopRequest.WithContext(c.ctx)}) //nolint:bodyclose // it has no body
-	if err != nil && c.retry.planned {
-		c.interrupt() // nothing else ends the loop during a wait
-	}
+// step is what follows an attempt: another after wait, or the end of the call.
+type step struct {
+	ending ending
+	// wait is set at the end of a call too, where it tells the caller when to come back.
+	wait time.Duration
 }
 
-// RoundTrip is one turn of the loop: wait to be admitted, make an attempt, and plan the next.
-func (c *call) RoundTrip(*http.Request) (*http.Response, error) {
-	c.retry.planned = false
-	if !c.admit() {
-		return nil, c.failure
+// nextWait decides whether the latest attempt on the trail is followed by another, and when.
+func nextWait(t trail, call call, at moment) step {
+	v, wait := t.last, t.last.retryAfter
+	hasRetry := t.retries < len(call.schedule) && (call.method == http.MethodGet || call.method == http.MethodPost)
+	if hasRetry && !v.asked {
+		wait = call.schedule[t.retries]
 	}
-	a := c.attempt()
-	if a.response.StatusCode != 0 && a.response.StatusCode != http.StatusTooManyRequests {
-		c.client.throttle.Accepted(&c.caller)
-	}
-	if c.failure == nil {
-		c.observe(a, 0)
-		return &http.Response{StatusCode: http.StatusOK, Body: http.NoBody}, nil
-	}
-	c.observe(a, c.planRetry(a.response))
-	return nil, c.failure
-}
-
-// planRetry decides whether the failed attempt is followed by another, and returns the wait before it.
-func (c *call) planRetry(last Response) time.Duration {
-	if !c.failure.Retryable() {
-		return 0
-	}
-	method, schedule := c.target.method, c.settings.schedule
-	hasRetry := c.retry.used < len(schedule) && (method == http.MethodGet || method == http.MethodPost)
-
-	wait, asked := parseRetryAfter(last.Header, time.Now())
-	if asked {
-		c.failure.RetryAfter = wait
-	} else if hasRetry {
-		wait = schedule[c.retry.used]
-	}
-	// A pause too long for this client to sit out fails the one call, and holds no other.
-	shared := last.StatusCode == http.StatusTooManyRequests && wait > 0 &&
-		wait <= min(c.settings.maxRetryAfter, c.client.defaults.maxRetryAfter)
-	if shared {
-		c.client.throttle.Refused(&c.caller, wait)
-	}
-
-	longest := c.settings.maxRetryAfter
-	if deadline, ok := c.ctx.Deadline(); ok {
-		longest = min(longest, time.Until(deadline)-1)
+	fits := func(wait time.Duration) bool {
+		return wait <= call.maxRetryAfter && (at.deadline.IsZero() || wait < at.deadline.Sub(at.now))
 	}
 	switch {
-	case c.ctx.Err() != nil:
-		c.interrupt()
-		return 0
-	case !hasRetry:
-		return 0
-	case wait > longest:
-		c.failure.RetryAfter = wait
-		return 0
-	case c.expiresWithin(wait):
-		c.expire()
-		return 0
+	case t.ending != goesOn:
+		return step{t.ending, v.retryAfter}
+	case !v.retryable:
+		return step{ending: finished}
+	case at.canceled:
+		return step{interrupted, v.retryAfter}
+	case !hasRetry || !fits(wait):
+		return step{finished, wait}
+	case call.key.expiredAt(at.now.Add(wait)):
+		return step{ending: expired}
 	}
-
-	c.retry = retryState{used: c.retry.used + 1, planned: true}
-	if shared {
-		return wait // spent in the throttle's queue, which keeps the call's place and spreads the retries
-	}
-	if longer := wait + time.Duration(rand.Float64()*c.settings.jitter*float64(wait)); longer <= longest {
+	if longer := wait + time.Duration(at.chance*call.jitter*float64(wait)); fits(longer) && !v.rateLimited() {
 		wait = max(wait, longer)
 	}
-	c.retry.sleep = wait
-	return wait
+	return step{goesOn, wait}
 }
 
-var secondsPattern = regexp.MustCompile(`^\d+(\.\d+)?$`)
-
-// parseRetryAfter reads seconds or an HTTP date.
-func parseRetryAfter(header http.Header, now time.Time) (time.Duration, bool) {
-	value := strings.TrimSpace(header.Get("Retry-After"))
-	if secondsPattern.MatchString(value) {
-		seconds, _ := strconv.ParseFloat(value, 64) // too many digits give +Inf
-		if nanoseconds := math.Ceil(seconds * float64(time.Second)); nanoseconds < math.MaxInt64 {
-			return time.Duration(nanoseconds), true
+// retry runs go-retryablehttp's loop over the call, and returns the trail of its attempts. A success is decoded into into.
+func (c *Client) retry(ctx context.Context, call call, into result) trail {
+	var t trail
+	var sleep time.Duration
+	turn := throttle.Caller{Resource: call.gate, Born: time.Now(), Patience: call.maxRetryAfter}
+	admit := func(*http.Request) error {
+		if t = c.admit(ctx, call, &turn, t); t.ending != goesOn {
+			return errNotAdmitted
 		}
-		return math.MaxInt64, true
+		return nil
 	}
-	date, err := http.ParseTime(value)
-	if err != nil {
-		return 0, false
+	if admit(nil) != nil {
+		return t
 	}
-	// Counting from the server's own time keeps a wrong local clock from shortening the wait.
-	if serverNow, err := http.ParseTime(header.Get("Date")); err == nil {
-		now = serverNow
+
+	loop := retryablehttp.Client{
+		HTTPClient: &http.Client{Transport: &exchange.Exchange{ // which also hides the pool, or the library would empty it
+			Send: c.send, Patience: call.attemptTimeout, Cutoff: call.key.expires, MaxBody: call.maxResponseBytes, Streamed: call.file != nil,
+		}},
+		RetryMax: math.MaxInt, // nextWait counts
+		CheckRetry: func(ctx context.Context, resp *http.Response, err error) (bool, error) {
+			facts := c.apiKey.redactAnswer(exchange.FactsOf(resp, err))
+			v := judge(facts, t.decode(facts, call.key, into), call.settings)
+			t = t.with(v, facts)
+			deadline, _ := ctx.Deadline()
+			next := nextWait(t, call, moment{now: facts.Ended, deadline: deadline, canceled: ctx.Err() != nil, chance: rand.Float64()})
+			t, sleep = t.then(next), c.tellThrottle(&turn, v, next)
+			c.noteStall(facts)
+			c.observe(ctx, call, facts, v, t)
+			return next.ending == goesOn, nil
+		},
+		Backoff:      func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return sleep },
+		PrepareRetry: admit,
+		ErrorHandler: retryablehttp.PassthroughErrorHandler,
 	}
-	return max(date.Sub(now), 0), true
+	_, _ = loop.Do(c.httpRequest(ctx, call)) //nolint:bodyclose // the trail has it all, and the body is in memory
+	if t.ending == goesOn {
+		t = t.then(step{interrupted, t.last.retryAfter}) // nothing else ends the loop during a wait
+	}
+	return t
 }
+
+var errNotAdmitted = errors.New("the call ends before its next attempt")

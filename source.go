@@ -2,6 +2,7 @@ package fileverity
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"fmt"
 	"io"
@@ -54,6 +55,40 @@ func baseName(name string) string {
 		separators = `/\`
 	}
 	return name[strings.LastIndexAny(name, separators)+1:]
+}
+
+// filePart is the file in a request.
+type filePart struct {
+	source   *upload.Source
+	layout   upload.Layout
+	progress func(sent, total int64)
+	content  *upload.Content // nil until it is opened
+}
+
+// openFile makes the call's file, if it has one, ready to be sent. The trail has an ending if the call cannot go on.
+func (c call) openFile(ctx context.Context) (call, trail) {
+	if c.file == nil {
+		return c, trail{}
+	}
+	var err error
+	opened, ending := *c.file, c.lapse(ctx) // before a stream is used up for nothing
+	if ending == goesOn {
+		if opened.content, err = opened.source.Open(ctx, c.maxSpoolBytes); err == nil {
+			c.file = &opened
+			return c, trail{}
+		}
+		ending = c.lapse(ctx)
+	}
+	if ending != goesOn {
+		return c, trail{step: step{ending: ending}}
+	}
+	return c, unsent(invalid(sourceProblem(err, c.settings)))
+}
+
+func (f *filePart) close() {
+	if f != nil {
+		f.content.Close()
+	}
 }
 
 func sourceProblem(err error, s settings) error {

@@ -1,6 +1,9 @@
 package fileverity
 
-import "context"
+import (
+	"context"
+	"errors"
+)
 
 // SubmitFileParams is the input of [Client.SubmitFile].
 type SubmitFileParams struct {
@@ -18,27 +21,24 @@ type SubmitFileParams struct {
 // Once the upload is through, the error has FileID and tells of the create step alone, and [Client.CreateAnalysis]
 // with that ID, the same Model and Extra and the same key finishes the job without the bytes.
 func (c *Client) SubmitFile(ctx context.Context, params SubmitFileParams, opts ...CallOption) (*Analysis, error) {
-	create, err := c.newCall(ctx, createAnalysisEndpoint.target(), opts, nil)
-	if err != nil {
-		return nil, err
-	}
 	// A bad model should cost neither an upload nor the caller's stream.
-	analysisParams := CreateAnalysisParams{Model: params.Model, File: "to be uploaded", Extra: params.Extra}
-	if _, err := analysisParams.encode(); err != nil {
-		return nil, create.reject(err)
+	upload := params.Upload.request()
+	upload.problem = errors.Join(params.create("to be uploaded").problem, upload.problem)
+	call, err := c.newCall(ctx, upload, opts)
+	if err != nil {
+		return nil, c.newError(ctx, call, unsent(invalid(err)))
 	}
-
-	// A key is scoped to its endpoint, so the same one serves both steps.
-	upload := *create
-	upload.target = uploadFileEndpoint.target()
-	file, err := upload.uploadFile(params.Upload)
+	file, err := perform(ctx, c, call, &File{})
 	if err != nil {
 		return nil, err
 	}
+	// A key is scoped to its endpoint, so the same one serves both steps.
+	call.request = params.create(file.ID)
+	return perform(ctx, c, call, &Analysis{})
+}
 
-	analysisParams.File, create.fileID = file.ID, file.ID
-	if create.json, err = analysisParams.encode(); err != nil {
-		return nil, create.reject(err)
-	}
-	return perform(create, &Analysis{})
+func (p SubmitFileParams) create(fileID string) request {
+	req := CreateAnalysisParams{Model: p.Model, File: fileID, Extra: p.Extra}.request()
+	req.fileID = fileID
+	return req
 }

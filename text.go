@@ -35,14 +35,8 @@ type Segment struct {
 
 // DetectText checks a text for AI generation. It is billed once, however often it is repeated with its key.
 func (c *Client) DetectText(ctx context.Context, params DetectTextParams, opts ...CallOption) (*TextDetection, error) {
-	call, err := c.newCall(ctx, detectTextEndpoint.target(), opts, nil)
-	if err != nil {
-		return nil, err
-	}
-	if call.json, err = encodeObject(params.Extra, field{"Text", textField, params.Text}); err != nil {
-		return nil, call.reject(err)
-	}
-	return perform(call, &TextDetection{})
+	req := detectTextEndpoint.withJSON(params.Extra, field{"Text", textField, params.Text})
+	return invoke(ctx, c, req, opts, &TextDetection{})
 }
 
 type textDetectionBody struct {

@@ -25,39 +25,33 @@ var analysisStatuses = struct{ unfinished, completed, failed, canceled []string 
 // together with [ErrAnalysisFailed], [ErrAnalysisCanceled] or [ErrUnknownStatus]. When ctx ends or a poll fails,
 // the error comes with the last state seen, nil if there was none, and the analysis goes on running.
 func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOption) (*Analysis, error) {
-	target, idErr := getAnalysisEndpoint.targetFor(id)
-	template, err := c.newCall(ctx, target, opts, idErr)
+	poll, err := c.newCall(ctx, getAnalysisEndpoint.withID(id), opts)
 	if err != nil {
-		return nil, err
+		return nil, c.newError(ctx, poll, unsent(invalid(err)))
 	}
-	s := template.settings
 	var last *Analysis
-	for interval := s.firstPoll; ; interval += min(interval/2, s.longestPoll-interval) {
-		poll := *template
-		poll.caller.Born = time.Now() // or old waits would starve new ones under a rate limit
-		analysis, err := perform(&poll, &Analysis{})
-		if err != nil {
-			return last, err
+	for interval := poll.firstPoll; ; interval += min(interval/2, poll.longestPoll-interval) {
+		analysis := &Analysis{}
+		t := c.retry(ctx, poll, analysis)
+		t.mayHaveRun = t.mayHaveRun || last != nil // the analysis exists, so "not run" would mislead
+		if !t.last.ok {
+			return last, c.newError(ctx, poll, t)
 		}
 		last = analysis
-		template.mayHaveRun = true // the analysis exists, so "not run" would mislead
 
-		finished, code := s.judgeStatus(last.Status)
-		if code != "" {
-			failure := last.Response.asError(nil)
-			failure.Code, failure.Message = code, fmt.Sprintf("the analysis has the status %q", last.Status)
-			return last, poll.report(failure)
-		}
-		if finished {
+		switch finished, code := poll.judgeStatus(last.Status); {
+		case code != "":
+			t.last.code, t.last.message = code, fmt.Sprintf("the analysis has the status %q", last.Status)
+			return last, c.newError(ctx, poll, t)
+		case finished:
 			return last, nil
 		}
 		select {
 		case <-time.After(interval):
 		case <-ctx.Done():
-			return last, template.report(&Error{
-				Message:   fmt.Sprintf("stopped waiting at the status %q, and the analysis goes on", last.Status),
-				RequestID: last.Response.RequestID, Body: last.Response.Body, cause: contextError(ctx),
-			})
+			v := verdict{response: last.Response, message: fmt.Sprintf("stopped waiting at the status %q, and the analysis goes on", last.Status)}
+			v.response.StatusCode = 0
+			return last, c.newError(ctx, poll, trail{last: v, mayHaveRun: true, step: step{ending: interrupted}})
 		}
 	}
 }

@@ -39,7 +39,7 @@ var documented = []claim{
 			return expect(first.Verdict == second.Verdict && first.AIFraction == second.AIFraction, "two checks of one text differ")
 		})
 	}},
-	{"an analysis is created from model and file", "analyses.go encode", func(p *probe) error { return errorOf(p.submit()) }},
+	{"an analysis is created from model and file", "analyses.go request", func(p *probe) error { return errorOf(p.submit()) }},
 	{"a text detection has verdict, ai_fraction and segments", "text.go textDetectionBody", func(p *probe) error {
 		detection, err := p.detect(0)
 		return after(err, func() error { return expect(detection.Segments != nil, "no segments with start, end and score") })
@@ -115,14 +115,14 @@ var documented = []claim{
 		}
 		return expect(errors.Is(errs[conflict], fileverity.ErrIdempotencyInProgress), "the 409 was %v", errs[conflict])
 	}},
-	{"an error frees the key", "retry.go retryableStatus", func(p *probe) error {
+	{"an error frees the key", "retry.go judge", func(p *probe) error {
 		key := newKey()
 		if _, err := p.client.Do(p.ctx, "POST", "/text/detections", struct{}{}, nil, key); err == nil {
 			return unobserved("an empty body was accepted, so there was no error")
 		}
 		return errorOf(p.detect(0, key))
 	}},
-	{"uploads are compared by fields and content", "files.go uploadFile", func(p *probe) error {
+	{"uploads are compared by fields and content", "request.go httpRequest", func(p *probe) error {
 		key := newKey()
 		first, err := p.upload(1, key)
 		if err != nil {

@@ -8,9 +8,8 @@ import (
 	"unicode/utf8"
 )
 
-// Layout is everything in a multipart body but the file's bytes.
+// Layout is everything in a multipart body but its boundary and the file's bytes.
 type Layout struct {
-	Boundary    string
 	Fields      map[string]string
 	PartName    string
 	FileName    string
@@ -25,19 +24,19 @@ type Form struct {
 }
 
 // NewForm frames content.
-func NewForm(layout Layout, content *Content) *Form {
+func NewForm(layout Layout, boundary string, content *Content) *Form {
 	contentType := layout.ContentType
 	if contentType == "" {
 		contentType = content.detectType(layout.FileName)
 	}
-	opening := "--" + layout.Boundary + "\r\nContent-Disposition: form-data; name="
+	opening := "--" + boundary + "\r\nContent-Disposition: form-data; name="
 	var head strings.Builder
 	for _, name := range slices.Sorted(maps.Keys(layout.Fields)) {
 		head.WriteString(opening + quote(name) + "\r\n\r\n" + layout.Fields[name] + "\r\n")
 	}
 	head.WriteString(opening + quote(layout.PartName) + "; filename=" + quote(layout.FileName) +
 		"\r\nContent-Type: " + contentType + "\r\n\r\n")
-	return &Form{head: head.String(), tail: "\r\n--" + layout.Boundary + "--\r\n", content: content}
+	return &Form{head: head.String(), tail: "\r\n--" + boundary + "--\r\n", content: content}
 }
 
 // Size is the length of the whole body.

@@ -1,0 +1,116 @@
+package exchange
+
+import (
+	"errors"
+	"io"
+	"net/http"
+	"sync/atomic"
+	"time"
+)
+
+const (
+	// A body in memory of up to smallStep goes out at once. Any other is watched, a step at a time: small steps at
+	// first, so that a slow link shows progress, and larger ones, which cost less, once it has carried megabytes.
+	smallStep      = 64 << 10
+	largeStep      = 256 << 10
+	largeStepAfter = 16 << 20
+
+	// stopGrace bounds the wait for a read in flight, so that a blocked source cannot hold its caller.
+	stopGrace = 50 * time.Millisecond
+)
+
+var (
+	// ErrConnectionLost means that a request went out and its connection died.
+	ErrConnectionLost = errors.New("the connection was lost before an answer came")
+
+	errStopped = errors.New("the attempt has ended")
+)
+
+// outgoing watches a request's body. net/http may go on reading one after it has returned;
+// once outgoing is stopped, those reads no longer reach the source.
+type outgoing struct {
+	watchdog *watchdog
+	reading  chan struct{} // a lock that can be waited for with a timeout; nil if the body is not watched
+	source   io.Closer
+	stopped  atomic.Bool
+	failure  atomic.Pointer[error]
+}
+
+func (o *outgoing) attach(req *http.Request, a *attempt, streamed bool) {
+	if req.ContentLength == 0 {
+		return
+	}
+	if streamed || req.ContentLength > smallStep {
+		o.watchdog, o.reading, o.source = &a.watchdog, make(chan struct{}, 1), req.Body
+	}
+	reopen := req.GetBody
+	req.Body = o.watch(req.Body)
+	// net/http may move to another connection only while nothing has gone out.
+	// Past that, its silent resend would hide an attempt that may have been billed.
+	req.GetBody = func() (io.ReadCloser, error) {
+		if a.trace.sent() {
+			return nil, ErrConnectionLost
+		}
+		body, err := reopen()
+		return o.watch(body), err
+	}
+}
+
+// watch leaves a small body as it is, so that net/http writes it together with the headers.
+func (o *outgoing) watch(body io.ReadCloser) io.ReadCloser {
+	if o.reading == nil {
+		return body
+	}
+	return &watchedBody{ReadCloser: body, outgoing: o}
+}
+
+// stop returns the source's failure, if there was one. After such a failure the body's end has not been sent.
+func (o *outgoing) stop() error {
+	if o.reading == nil {
+		return nil
+	}
+	o.stopped.Store(true)
+	_ = o.source.Close()
+	select {
+	case o.reading <- struct{}{}:
+		<-o.reading
+	case <-time.After(stopGrace):
+	}
+	if failure := o.failure.Load(); failure != nil {
+		return *failure
+	}
+	return nil
+}
+
+// fail is apart from Read so that only a failure moves err to the heap.
+func (o *outgoing) fail(err error) { o.failure.Store(&err) }
+
+// watchedBody takes each read as proof that the bytes before it were sent.
+type watchedBody struct {
+	io.ReadCloser
+	*outgoing
+	sent int64
+}
+
+func (b *watchedBody) Read(p []byte) (int, error) {
+	b.reading <- struct{}{}
+	defer func() { <-b.reading }()
+	if b.stopped.Load() {
+		return 0, errStopped
+	}
+	step := smallStep
+	if b.sent > largeStepAfter {
+		step = largeStep
+	}
+	n, err := b.ReadCloser.Read(p[:min(len(p), step)])
+	b.sent += int64(n)
+	switch {
+	case err == io.EOF:
+		b.watchdog.sent(b.sent)
+	case err != nil:
+		b.fail(err)
+	default:
+		b.watchdog.progress()
+	}
+	return n, err
+}
