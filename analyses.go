@@ -12,7 +12,7 @@ type CreateAnalysisParams struct {
 	Extra map[string]any
 }
 
-// Analysis is a check of an uploaded file. The fields of its findings are not documented: read them from Response.Body.
+// Analysis is a check of an uploaded file. The fields of its findings are not documented: read them with [Response.Decode].
 type Analysis struct {
 	// ID is never empty. The other fields are empty if the service left them out or sent another type.
 	ID string `json:"id"`
@@ -20,7 +20,7 @@ type Analysis struct {
 	Status   string   `json:"status"`
 	Model    string   `json:"model"`
 	File     string   `json:"file"`
-	Response Response `json:"-"`
+	Response Response `json:"fileverity_response,omitzero"`
 }
 
 // CreateAnalysis starts an analysis of an uploaded file, and returns without waiting for it.
@@ -44,16 +44,11 @@ func (c *Client) CancelAnalysis(ctx context.Context, id string, opts ...CallOpti
 	return invoke(ctx, c, cancelAnalysisEndpoint.withID(id), opts, &Analysis{})
 }
 
-// analysisFields has Analysis's fields without its JSON methods.
-type analysisFields Analysis
-
 func (a *Analysis) decode(response Response) error {
-	*a = Analysis{Response: response}
-	return decodeIdentified(response.Body, (*analysisFields)(a), &a.ID)
+	*a = Analysis{}
+	err := decodeIdentified(response.Body, a, &a.ID)
+	a.Response = response
+	return err
 }
 
-// MarshalJSON returns the service's body, with all of its fields.
-func (a Analysis) MarshalJSON() ([]byte, error) { return marshalResult(a.Response, analysisFields(a)) }
-
-// UnmarshalJSON reads what MarshalJSON wrote, and keeps all of it in Response.Body.
-func (a *Analysis) UnmarshalJSON(data []byte) error { return unmarshalResult(data, a) }
+func (a *Analysis) fieldNames() []string { return namesUnlessNil(a, "id", "status", "model", "file") }

@@ -52,6 +52,9 @@ func (k apiKey) redactAnswer(f exchange.Facts) exchange.Facts {
 	if secret := []byte(k.secret()); bytes.Contains(f.Body, secret) {
 		f.Body = bytes.ReplaceAll(f.Body, secret, []byte(redacted))
 	}
+	if f.TooLarge { // the cut may fall inside the key
+		f.Body = f.Body[:max(len(f.Body)-len(k.secret()), 0)]
+	}
 	return f
 }
 

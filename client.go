@@ -68,14 +68,19 @@ func (cfg *config) build(opts []Option) (client *Client, err error) {
 }
 
 func (c *Client) connect(httpClient http.Client, middleware []func(http.RoundTripper) http.RoundTripper) error {
+	var tuned *http.Transport
 	if httpClient.Transport == nil {
-		httpClient.Transport = transport.New()
+		tuned = transport.New()
+		httpClient.Transport = tuned
 	}
 	c.pool = httpClient.Transport
 	for _, wrap := range slices.Backward(middleware) {
 		if httpClient.Transport = wrap(httpClient.Transport); httpClient.Transport == nil {
 			return errors.New("WithMiddleware: the function returned nil: return a RoundTripper")
 		}
+	}
+	if tuned != nil {
+		transport.YieldToReplacedDefault(tuned)
 	}
 	// With redirects off, an http.Client adds only cookies and a timeout to its transport.
 	send := httpClient.Transport.RoundTrip

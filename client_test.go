@@ -100,6 +100,7 @@ func TestBadInputSendsNothing(t *testing.T) {
 		"Extra is not valid UTF-8": {
 			withExtra(map[string]any{"a": "\xff"}), withExtra(map[string]any{"\xff": 1}),
 			withExtra(map[string]any{"a": &note{[]string{"\xff"}}}), withExtra(map[string]any{"a": json.RawMessage("\"\xff\"")}),
+			withExtra(map[string]any{"a": &ring{Text: "\xff"}}),
 		},
 		"id is empty":   {errorOf(client.GetAnalysis(ctx, "")), errorOf(client.CancelAnalysis(ctx, "")), errorOf(client.WaitForAnalysis(ctx, ""))},
 		"would change":  {errorOf(client.GetAnalysis(ctx, "..")), errorOf(client.GetAnalysis(ctx, "a/cancel")), errorOf(client.CancelAnalysis(ctx, "a?b"))},
@@ -119,6 +120,28 @@ func TestBadInputSendsNothing(t *testing.T) {
 		requireRefused(t, errorOf(client.Do(ctx, "GET", path, nil, nil)), "below the base URL")
 	}
 	assert.Empty(t, srv.Requests())
+}
+
+// ring is encoded as its text, so the encoder never follows Next.
+type ring struct {
+	Text string
+	Next *ring
+}
+
+func (r *ring) MarshalText() ([]byte, error) { return []byte(r.Text), nil }
+
+func TestACycleThatTheEncoderDoesNotFollowIsSent(t *testing.T) {
+	t.Parallel()
+	type Hidden struct{ Self any }
+	type outer struct {
+		Hidden `json:"-"`
+		Text   string
+	}
+	marshaler, embedding := &ring{Text: "\ufffd"}, &outer{Text: "\ufffd"}
+	marshaler.Next, embedding.Self = marshaler, embedding
+	srv := newServer(t)
+	require.NoError(t, errorOf(srv.Client().DetectText(t.Context(), fileverity.DetectTextParams{Text: "x", Extra: map[string]any{"a": marshaler, "b": embedding}})))
+	assert.JSONEq(t, `{"text":"x","a":"\ufffd","b":{"Text":"\ufffd"}}`, string(lastRequest(srv).Body))
 }
 
 func TestAnIDStaysOneSegment(t *testing.T) {
@@ -155,7 +178,7 @@ func TestDo(t *testing.T) {
 
 	srv.Inject(fvt.Respond(204, ""), fvt.Respond(200, "<html>"), fvt.Respond(200, `{"ID":7}`))
 	require.NoError(t, errorOf(client.Do(t.Context(), "DELETE", "/files/x", nil, nil)))
-	require.ErrorIs(t, errorOf(client.Do(t.Context(), "GET", "/x", nil, nil)), fileverity.ErrUnexpectedResponse)
+	require.ErrorIs(t, errorOf(client.Do(t.Context(), "GET", "/x", nil, nil, fileverity.WithRetrySchedule())), fileverity.ErrUnexpectedResponse)
 	require.ErrorIs(t, errorOf(client.Do(t.Context(), "GET", "/x", nil, &out)), fileverity.ErrUnexpectedResponse)
 }
 

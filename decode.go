@@ -5,19 +5,72 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"math"
 	"strconv"
 )
 
-// decodeObject fills the fields of into that have the expected type, and leaves the others empty.
-func decodeObject(body []byte, into any) error {
-	err := json.Unmarshal(body, into)
-	if err == nil {
+// result is what a successful answer is decoded into.
+type result interface {
+	decode(Response) error
+}
+
+// resource is an Analysis, a File or a TextDetection, or a user's struct that embeds one.
+type resource interface {
+	result
+	// fieldNames lists the JSON fields that it reads. It is empty on a nil pointer.
+	fieldNames() []string
+}
+
+func namesUnlessNil[T any](r *T, names ...string) []string {
+	if r == nil {
 		return nil
+	}
+	return names
+}
+
+// Decode reads Body into v, as json.Unmarshal does. If v is an [Analysis], a [File] or a [TextDetection], or embeds
+// one, that is filled as a method would fill it, and keeps the whole body.
+//
+// So Response{Body: stored}.Decode(&analysis) loads a result from the service's JSON, which is how release 0.1.0
+// marshalled results. It also loads what json.Marshal makes of a result now.
+func (r Response) Decode(v any) error {
+	if err := r.decodeInto(v); err != nil {
+		return fmt.Errorf("fileverity: the body cannot be decoded into %T: %w", v, err)
+	}
+	return nil
+}
+
+func (r Response) decodeInto(v any) error {
+	err := json.Unmarshal(r.Body, v)
+	into, isResource := v.(resource)
+	if !isResource || into.fieldNames() == nil {
+		return err
+	}
+	var fields map[string]json.RawMessage
+	if json.Unmarshal(r.Body, &fields) != nil {
+		return err
 	}
 	if errors.As(err, new(*json.UnmarshalTypeError)) {
-		return nil
+		// A field of ours may have any type. Only the first mismatch is reported, so look again without ours.
+		for _, name := range into.fieldNames() {
+			delete(fields, name)
+		}
+		rest, _ := json.Marshal(fields) // they were JSON a moment ago
+		err = json.Unmarshal(rest, v)
 	}
-	return fmt.Errorf("it is not JSON: %q", excerpt(body))
+	if _, marshalled := fields["fileverity_response"]; err != nil || marshalled {
+		return err
+	}
+	r.Body = bytes.Clone(r.Body) // a database driver may reuse it
+	return into.decode(r)
+}
+
+// decodeObject fills the fields of into that have the expected type, and leaves the others empty.
+func decodeObject(body []byte, into any) error {
+	if err := json.Unmarshal(body, into); err != nil && !errors.As(err, new(*json.UnmarshalTypeError)) {
+		return err
+	}
+	return nil
 }
 
 func lacks(what string) error { return errors.New("it has no " + what) }
@@ -34,23 +87,8 @@ func (n *number) UnmarshalJSON(data []byte) error {
 	return nil
 }
 
-// marshalResult gives the service's body or, for a result that was built by hand, its fields.
-func marshalResult(response Response, fields any) ([]byte, error) {
-	if len(response.Body) > 0 {
-		return response.Body, nil
-	}
-	return json.Marshal(fields)
-}
-
-// unmarshalResult is the way back from marshalResult.
-func unmarshalResult(data []byte, into result) error {
-	if string(data) == "null" {
-		return nil
-	}
-	if err := into.decode(Response{Body: bytes.Clone(data)}); err != nil {
-		return fmt.Errorf("fileverity: the JSON is not the expected result: %w", err)
-	}
-	return nil
+func (n number) isOffset() bool {
+	return n.present && n.value == math.Trunc(n.value) && math.Abs(n.value) <= math.MaxInt32
 }
 
 // decodeIdentified decodes an object that is of no use without the id that lands in *id.

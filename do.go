@@ -43,7 +43,7 @@ func (r *customResult) decode(response Response) error {
 	r.response = response
 	switch {
 	case r.out != nil:
-		return json.Unmarshal(response.Body, r.out)
+		return response.decodeInto(r.out)
 	case len(response.Body) > 0 && !json.Valid(response.Body):
 		return errors.New("it is not JSON")
 	}

@@ -2,6 +2,7 @@ package fileverity
 
 import (
 	"bytes"
+	"encoding"
 	"encoding/json"
 	"fmt"
 	"reflect"
@@ -75,7 +76,7 @@ func writeValue(body *bytes.Buffer, param string, value any) error {
 	body.Truncate(body.Len() - len("\n"))
 	// Looking for a replacement character is much quicker than validating, and there is seldom one.
 	written := body.Bytes()[start:]
-	if (bytes.Contains(written, []byte(`\ufffd`)) || bytes.Contains(written, []byte("\ufffd"))) && hasInvalidText(reflect.ValueOf(value)) {
+	if (bytes.Contains(written, []byte(`\ufffd`)) || bytes.Contains(written, []byte("\ufffd"))) && (visited{}).hasInvalidText(reflect.ValueOf(value)) {
 		return notUTF8(param)
 	}
 	return nil
@@ -85,29 +86,54 @@ func notUTF8(subject string) error {
 	return fmt.Errorf("%s is not valid UTF-8: convert it from its encoding first", subject)
 }
 
-// hasInvalidText looks where the encoder has already been, so it meets no cycle.
-func hasInvalidText(v reflect.Value) bool {
-	if !v.IsValid() || encodesItself(v.Type()) {
+// visited holds the pointers, maps and slices that a search has been through, so that no cycle holds it.
+type visited map[visit]bool
+
+type visit struct {
+	kind    reflect.Type
+	address uintptr
+	length  int
+}
+
+func (seen visited) hasInvalidText(v reflect.Value) bool {
+	if !v.IsValid() || implements[json.Marshaler](v.Type()) {
 		return false
+	}
+	if kind := v.Kind(); kind == reflect.Pointer || kind == reflect.Map || kind == reflect.Slice {
+		here := visit{kind: v.Type(), address: v.Pointer()}
+		if kind == reflect.Slice {
+			here.length = v.Len()
+		}
+		if v.IsNil() || seen[here] {
+			return false
+		}
+		seen[here] = true
+	}
+	if v.CanAddr() && implements[encoding.TextMarshaler](v.Type()) {
+		v = v.Addr()
+	}
+	if marshaler, ok := reflect.TypeAssert[encoding.TextMarshaler](v); ok && v.Kind() != reflect.Interface {
+		text, _ := marshaler.MarshalText() // the encoder has met any error
+		return !utf8.Valid(text)
 	}
 	switch v.Kind() {
 	case reflect.String:
 		return !utf8.ValidString(v.String())
 	case reflect.Interface, reflect.Pointer:
-		return hasInvalidText(v.Elem())
+		return seen.hasInvalidText(v.Elem())
 	case reflect.Map, reflect.Slice, reflect.Array:
 		if v.Kind() != reflect.Map && v.Type().Elem().Kind() == reflect.Uint8 {
 			return false
 		}
 		for key, element := range v.Seq2() {
-			if hasInvalidText(key) || hasInvalidText(element) {
+			if seen.hasInvalidText(key) || seen.hasInvalidText(element) {
 				return true
 			}
 		}
 	case reflect.Struct:
 		for _, f := range reflect.VisibleFields(v.Type()) {
 			element, err := v.FieldByIndexErr(f.Index)
-			if err == nil && f.IsExported() && !f.Anonymous && f.Tag.Get("json") != "-" && hasInvalidText(element) {
+			if err == nil && f.IsExported() && !f.Anonymous && f.Tag.Get("json") != "-" && seen.hasInvalidText(element) {
 				return true
 			}
 		}
@@ -115,6 +141,7 @@ func hasInvalidText(v reflect.Value) bool {
 	return false
 }
 
-func encodesItself(t reflect.Type) bool {
-	return t.Kind() != reflect.Interface && reflect.PointerTo(t).Implements(reflect.TypeFor[json.Marshaler]())
+func implements[I any](t reflect.Type) bool {
+	wanted := reflect.TypeFor[I]()
+	return t.Kind() != reflect.Interface && (t.Implements(wanted) || reflect.PointerTo(t).Implements(wanted))
 }

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -28,11 +29,12 @@ const (
 	ErrInternal Code = "internal_error"
 )
 
-// The client's own codes. Their prefix keeps them apart from any that the service may send.
+// The client's own codes. If a server sends one of them, it is reported with "server_" before it.
 const (
 	// ErrInvalidArgument means that an argument or option is wrong, or that the file could not be read whole and unchanged.
 	ErrInvalidArgument Code = "client_invalid_argument"
-	// ErrUnexpectedResponse means that the service reported success with a body that is not the expected result.
+	// ErrUnexpectedResponse means that a success came with a body that is not the expected result.
+	// One that is not JSON is retried.
 	ErrUnexpectedResponse Code = "client_unexpected_response"
 	// ErrKeyExpired means that the idempotency key is too old to prevent a second charge.
 	ErrKeyExpired Code = "client_idempotency_key_expired"
@@ -43,6 +45,10 @@ const (
 	// ErrUnknownStatus means that the analysis has a status that the client does not know. See [WithExtraStatuses].
 	ErrUnknownStatus Code = "client_unknown_status"
 )
+
+var clientCodes = []Code{
+	ErrInvalidArgument, ErrUnexpectedResponse, ErrKeyExpired, ErrAnalysisFailed, ErrAnalysisCanceled, ErrUnknownStatus,
+}
 
 // Outcome says whether a failed call ran, over all of its attempts. It says nothing of earlier calls
 // with the same key, so an intent keeps its key whatever the outcome.
@@ -77,15 +83,16 @@ type Error struct {
 	// Message is the service's message, the start of a body that has none, or the client's account.
 	Message   string
 	RequestID string
-	// IdempotencyKey is the key to repeat the call with. Only a POST has one.
+	// IdempotencyKey is the key to repeat the call with. It is empty unless the call is a POST, and then needs none.
 	IdempotencyKey string
 	// Attempts counts the requests that were tried.
 	Attempts int
 	// RetryAfter is how long to wait before calling again, or 0 if nothing is known.
 	RetryAfter time.Duration
 	Outcome    Outcome
-	// Body is the body of the last answer.
-	Body []byte
+	// Header and Body are those of the last answer. Of an error's body, the first 64 KiB are kept.
+	Header http.Header
+	Body   []byte
 	// FileID is set by [Client.SubmitFile] once its upload is through.
 	FileID string
 
@@ -100,17 +107,10 @@ func (e *Error) Retryable() bool {
 	switch {
 	case e.retryable != nil:
 		return *e.retryable
-	case e.Code == ErrInvalidArgument || e.Code == ErrKeyExpired || e.ran():
+	case slices.Contains(clientCodes, e.Code):
 		return false
-	case e.StatusCode == 0:
-		return e.Code == "" || e.Code == ErrIdempotencyInProgress || e.Code == ErrServiceUnavailable || e.Code == ErrInternal
-	default:
-		return transient(e.StatusCode, e.Code)
 	}
-}
-
-func (e *Error) ran() bool {
-	return e.Code == ErrUnexpectedResponse || e.Code == ErrAnalysisFailed || e.Code == ErrAnalysisCanceled || e.Code == ErrUnknownStatus
+	return e.StatusCode == 0 && e.Code == "" || transient(e.StatusCode, e.Code, e.RetryAfter > 0)
 }
 
 // Is reports whether target is e's Code.
@@ -174,11 +174,17 @@ func (e *Error) advice() string {
 		return "find out whether the request with " + key + " ran before using a new key"
 	case e.Code == ErrIdempotencyMismatch:
 		return key + " was used for another request: send that one, or use a new key only if this is a new intent"
-	case e.ran():
+	case e.Code == ErrUnknownStatus:
+		return "if that status means unfinished or completed, name it in WithExtraStatuses and wait again"
+	case e.Code == ErrAnalysisFailed || e.Code == ErrAnalysisCanceled:
 		return "it ran: read Body; running it anew is a new intent"
-	case !e.Retryable() && (e.Outcome == OutcomeNotRun || keyless):
+	case e.Outcome == OutcomeRan && keyless:
+		return "it was answered: read Body"
+	case e.Outcome == OutcomeRan:
+		return "it ran: read Body, or fetch its answer again with " + key + ", within 24 hours of its first use"
+	case !e.Retryable() && (e.Outcome == OutcomeNotRun || e.method == http.MethodGet):
 		return "fix the cause before calling again"
-	case !e.Retryable():
+	case !e.Retryable() && !keyless:
 		return "it may have run: fix the cause, and keep " + key
 	case keyless && (e.method == http.MethodGet || e.Outcome == OutcomeNotRun):
 		return again
@@ -239,7 +245,7 @@ func (c *Client) newError(ctx context.Context, call call, t trail) error {
 		}
 	}
 	return &Error{
-		StatusCode: v.response.StatusCode, RequestID: v.response.RequestID, Body: v.response.Body,
+		StatusCode: v.response.StatusCode, RequestID: v.response.RequestID, Header: v.response.Header, Body: v.response.Body,
 		Code: v.code, Message: c.apiKey.redact(v.message), cause: c.apiKey.redactError(v.cause),
 		Outcome: v.outcome, retryable: &v.retryable, RetryAfter: t.wait, Attempts: t.attempts,
 		IdempotencyKey: call.key.value, FileID: call.fileID, method: call.method, path: c.apiKey.redact(call.escapedPath),

@@ -2,6 +2,7 @@ package fileverity_test
 
 import (
 	"fmt"
+	"net/http"
 	"strings"
 	"testing"
 	"unicode"
@@ -19,6 +20,8 @@ func TestBoth409sAreTypedWhereverTheCodeSits(t *testing.T) {
 	for _, shape := range []string{
 		`{"error":{"code":%q,"message":"m"}}`, `{"error":{"type":%q}}`, `{"error":%q}`, `{"code":%q}`,
 		`{"error":{"code":409,"type":%q}}`, `{"error":"Conflict","code":%q}`, `{"error":{"code":"conflict","type":%q,"message":[]}}`,
+		`{"detail":%q}`, `{"detail":{"code":%q}}`, `{"errors":[{"code":"conflict"},{"code":%q}]}`, `{"errors":[%q]}`,
+		`{"type":"about:blank","title":"Conflict","code":%q}`, `{"type":"https://example.com/errors/%s","status":409}`,
 	} {
 		for code, attempts := range map[fileverity.Code]int{fileverity.ErrIdempotencyMismatch: 1, fileverity.ErrIdempotencyInProgress: 4} {
 			body := fmt.Sprintf(shape, string(code))
@@ -40,7 +43,20 @@ func TestErrorMessages(t *testing.T) {
 		{fvt.Respond(503, `{"error":{"code":"service_unavailable","message":"Back\nsoon\u001b[0m"}}`), "503 service_unavailable: Back soon [0m (request req_1)" + retry},
 		{fvt.BadGatewayAfter(), "502: 502 Bad Gateway The upstream server did not answer (request req_1)" + retry},
 		{fvt.Respond(502, "<style>p{}</style><p>"+strings.Repeat("é", 500)), "502: " + strings.Repeat("é", 160) + "… (request req_1)" + retry},
-		{fvt.Respond(402, `{"error":"Your credit is used up"}`), "402: Your credit is used up (request req_1); fix the cause before calling again"},
+		{fvt.Respond(402, `{"error":"Your credit is used up"}`), "402: Your credit is used up (request req_1); it may have run: fix the cause, and keep idempotency key \"k1\""},
+		{fvt.Respond(402, `{"error":{"code":"no_credit"}}`), "402 no_credit (request req_1); fix the cause before calling again"},
+		{fvt.Respond(422, `{"detail":[{"type":"missing","msg":"Field required"}]}`), "422 missing: Field required (request req_1); fix the cause before calling again"},
+		{fvt.Respond(400, `{"errors":[{"code":"bad_model","detail":"No such model"}]}`), "400 bad_model: No such model (request req_1); fix the cause before calling again"},
+		{
+			fvt.Respond(403, `{"type":"https://example.com/problems/out-of-credit","title":"Out of credit","detail":"You have 0 left"}`),
+			"403 out_of_credit: You have 0 left (request req_1); fix the cause before calling again",
+		},
+		{fvt.Respond(502, `{"type":"about:blank","title":"Bad Gateway"}`), "502: Bad Gateway (request req_1)" + retry},
+		{fvt.Respond(200, "<p>Log in</p>"), `200 client_unexpected_response: the response is not JSON: "Log in" (request req_1)` + retry},
+		{
+			fvt.Respond(200, "{}"), `200 client_unexpected_response: the response is not the expected result: it has no text in "id" (request req_1); ` +
+				`it ran: read Body, or fetch its answer again with idempotency key "k1", within 24 hours of its first use`,
+		},
 	} {
 		srv := newServer(t)
 		srv.Inject(tc.fault)
@@ -54,6 +70,43 @@ func TestUnlistedCodesMatchAndCannotPassForTheClients(t *testing.T) {
 	_, err := newMock(t, answers(answer(401, `{"error":{"code":"key_expired"}}`))).CreateAnalysis(t.Context(), photo)
 	require.ErrorIs(t, err, fileverity.Code("key_expired"))
 	assert.NotErrorIs(t, err, fileverity.ErrKeyExpired)
+
+	_, err = newMock(t, answers(answer(400, `{"code":"client_analysis_failed"}`, "X-Quota", "7"))).CreateAnalysis(t.Context(), photo)
+	assert.NotErrorIs(t, err, fileverity.ErrAnalysisFailed)
+	assert.ErrorIs(t, err, fileverity.Code("server_client_analysis_failed"))
+	assert.Equal(t, fileverity.OutcomeNotRun, failureOf(t, err).Outcome)
+	assert.Equal(t, "7", failureOf(t, err).Header.Get("X-Quota"))
+}
+
+func TestAGatewaysPageProvesNothing(t *testing.T) {
+	t.Parallel()
+	for _, status := range []int{400, 403, 404, 405, 413, 429} {
+		for _, page := range []string{"<h1>No</h1>", "", `{"message":"No"}`, fmt.Sprintf(`{"error":%q}`, http.StatusText(status))} {
+			srv := newServer(t)
+			_, err := srv.Client(replacingAnswers(status, page, 4)).CreateAnalysis(t.Context(), photo)
+			assert.Equal(t, fileverity.OutcomeUnknown, failureOf(t, err).Outcome, "%d %s", status, page)
+			assert.ErrorContains(t, err, failureOf(t, err).IdempotencyKey)
+			assert.Len(t, srv.Charges(), 1)
+		}
+	}
+}
+
+func TestASuccessThatAProxyReplacedIsRecovered(t *testing.T) {
+	t.Parallel()
+	for _, page := range []string{"", "<html>Scanned</html>", `{"id":"analysis_0`} {
+		srv := newServer(t)
+		analysis, err := srv.Client(replacingAnswers(200, page, 1)).CreateAnalysis(t.Context(), photo)
+		require.NoError(t, err)
+		require.Len(t, srv.Charges(), 1)
+		assert.Equal(t, srv.Charges()[0].ID, analysis.ID)
+	}
+}
+
+func TestTheDocumentedRepeatWorksForAGet(t *testing.T) {
+	t.Parallel()
+	m := newMock(t, answers(answer(503, ""), created()), fileverity.WithRetrySchedule())
+	failure := failureOf(t, errorOf(m.GetAnalysis(t.Context(), "a")))
+	require.NoError(t, errorOf(m.GetAnalysis(t.Context(), "a", fileverity.WithIdempotencyKey(failure.IdempotencyKey))))
 }
 
 func TestALiteralErrorBehavesLikeARealOne(t *testing.T) {

@@ -2,7 +2,6 @@ package fileverity_test
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
 	"fmt"
 	"log"
@@ -155,11 +154,20 @@ func ExampleClient_WaitForAnalysis() {
 	var findings struct {
 		Sample *bool `json:"sample"` // the test server's one field; a pointer tells "absent" from false
 	}
-	if err := json.Unmarshal(analysis.Response.Body, &findings); err != nil || findings.Sample == nil {
+	if err := analysis.Response.Decode(&findings); err != nil || findings.Sample == nil {
 		log.Fatalf("unexpected findings: %s", analysis.Response.Body)
 	}
 	fmt.Println(analysis.Status, *findings.Sample)
 	// Output: completed true
+}
+
+func ExampleResponse_Decode() {
+	stored := []byte(`{"id":"analysis_1","status":"completed","tampered":true}`) // as release 0.1.0 marshalled it
+
+	var analysis fileverity.Analysis
+	err := fileverity.Response{Body: stored}.Decode(&analysis)
+	fmt.Println(analysis.ID, string(analysis.Response.Body), err)
+	// Output: analysis_1 {"id":"analysis_1","status":"completed","tampered":true} <nil>
 }
 
 func ExampleClient_Do() {

@@ -32,13 +32,14 @@ type UploadFileParams struct {
 type File struct {
 	// ID is never empty. Pass it as [CreateAnalysisParams.File].
 	ID       string   `json:"id"`
-	Response Response `json:"-"`
+	Response Response `json:"fileverity_response,omitzero"`
 }
 
 // UploadFile streams a file to the service, with the same bytes in every attempt.
 // It starts no check. Repeated with its key and the same content, it stores one file and returns the same ID.
 //
-// A source that fails or changes during the call is [ErrInvalidArgument], and the service never gets a whole request.
+// If the source fails or changes during the call, the service never gets a whole request. That is [ErrInvalidArgument],
+// unless the cause may pass, as a full disk or a lost connection may: then the error is retryable.
 func (c *Client) UploadFile(ctx context.Context, params UploadFileParams, opts ...CallOption) (*File, error) {
 	return invoke(ctx, c, params.request(), opts, &File{})
 }
@@ -76,16 +77,11 @@ func isMediaType(s string) bool {
 	return err == nil && strings.Contains(mediaType, "/") && printableASCII(s)
 }
 
-// fileFields has File's fields without its JSON methods.
-type fileFields File
-
 func (f *File) decode(response Response) error {
-	*f = File{Response: response}
-	return decodeIdentified(response.Body, (*fileFields)(f), &f.ID)
+	*f = File{}
+	err := decodeIdentified(response.Body, f, &f.ID)
+	f.Response = response
+	return err
 }
 
-// MarshalJSON returns the service's body, with all of its fields.
-func (f File) MarshalJSON() ([]byte, error) { return marshalResult(f.Response, fileFields(f)) }
-
-// UnmarshalJSON reads what MarshalJSON wrote, and keeps all of it in Response.Body.
-func (f *File) UnmarshalJSON(data []byte) error { return unmarshalResult(data, f) }
+func (f *File) fieldNames() []string { return namesUnlessNil(f, "id") }

@@ -8,7 +8,6 @@ import (
 	"mime/multipart"
 	"net/http"
 	"os"
-	"runtime"
 	"slices"
 	"strings"
 	"sync/atomic"
@@ -197,12 +196,8 @@ func TestUploadMemoryIsFlat(t *testing.T) {
 	})
 
 	for _, source := range []fileverity.Source{fileverity.FromPath(path), fileverity.FromReader("video", stream(file))} {
-		var before, after runtime.MemStats
-		runtime.ReadMemStats(&before)
-		require.NoError(t, errorOf(client.UploadFile(t.Context(), from(source))))
-		runtime.ReadMemStats(&after)
+		assert.Less(t, allocatedBy(func() { require.NoError(t, errorOf(client.UploadFile(t.Context(), from(source)))) }), uint64(1<<20))
 		assert.Greater(t, received.Swap(0), int64(size))
-		assert.Less(t, after.TotalAlloc-before.TotalAlloc, uint64(1<<20))
 	}
 }
 

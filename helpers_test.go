@@ -12,6 +12,7 @@ import (
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"runtime"
 	"sync"
 	"testing"
 	"time"
@@ -27,6 +28,7 @@ const (
 	secretKey    = "fv_live_do-not-show-me"
 	analysisJSON = `{"id":"analysis_1","status":"queued"}`
 	inProgress   = `{"error":{"code":"idempotency_in_progress"}}`
+	slowDown     = `{"error":{"code":"rate_limited"}}`
 	ms           = time.Millisecond
 )
 
@@ -51,6 +53,10 @@ func TestMain(m *testing.M) {
 }
 
 func tunnel(w http.ResponseWriter, r *http.Request) {
+	if r.Host == "needs-login.invalid:443" {
+		_ = hijack(w, "HTTP/1.1 407 Unauthorized\r\n\r\n").Close()
+		return
+	}
 	address, known := tunnels.Load(r.Host)
 	if !known {
 		http.Error(w, "tests stay on loopback", http.StatusForbidden)
@@ -224,4 +230,25 @@ func intercept(f func(http.RoundTripper, *http.Request) (*http.Response, error))
 	return fileverity.WithMiddleware(func(next http.RoundTripper) http.RoundTripper {
 		return roundTripFunc(func(req *http.Request) (*http.Response, error) { return f(next, req) })
 	})
+}
+
+// replacingAnswers is a gateway that passes requests on, and puts a page of its own in place of the first few answers.
+func replacingAnswers(status int, page string, times int) fileverity.Option {
+	return intercept(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+		resp, err := next.RoundTrip(req)
+		if times--; err != nil || times < 0 {
+			return resp, err
+		}
+		_ = resp.Body.Close()
+		return answer(status, page, "X-Request-Id", "req_1")(req)
+	})
+}
+
+// allocatedBy counts for the whole process, so a test that uses it is not parallel.
+func allocatedBy(work func()) uint64 {
+	var before, after runtime.MemStats
+	runtime.ReadMemStats(&before)
+	work()
+	runtime.ReadMemStats(&after)
+	return after.TotalAlloc - before.TotalAlloc
 }

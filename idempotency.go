@@ -1,6 +1,7 @@
 package fileverity
 
 import (
+	"bytes"
 	"crypto/sha256"
 	"encoding/binary"
 	"encoding/hex"
@@ -18,13 +19,27 @@ const (
 	keyLifetime          = 24 * time.Hour
 	clockSkewMargin      = 10 * time.Minute
 
-	// Users store keys, so both formats are fixed for good.
+	// Users store keys, so their formats are fixed for good.
 	timedKeyPrefix   = "fvgo-"
 	derivedKeyPrefix = "fvd1-"
 )
 
-// NewIdempotencyKey returns a random UUID. Make it once for an intent, and store it with the time before the first call.
-func NewIdempotencyKey() string { return uuid.NewString() }
+// NewIdempotencyKey returns a UUID that holds the time at which it was made. Make it once for an intent, and store it
+// before the first call. The client refuses it with [ErrKeyExpired] once it is too old to prevent a second charge;
+// if it is first used later than it is made, say so with [WithKeyFirstUsed].
+func NewIdempotencyKey() string {
+	id := stampedUUID(time.Now(), 8)
+	copy(id[markAt:], markOf(id))
+	return id.String()
+}
+
+// markAt is where the mark begins that tells a key of NewIdempotencyKey from any other UUID of version 8.
+const markAt = 13
+
+func markOf(id uuid.UUID) []byte {
+	sum := sha256.Sum256(append([]byte("fileverity-go"), id[:markAt]...))
+	return sum[:len(id)-markAt]
+}
 
 // DeriveIdempotencyKey returns the key for an intent that parts identify, such as a kind of work and the id of
 // your own record. The same parts give the same key in every release, and ("ab", "c") differs from ("a", "bc").
@@ -45,25 +60,22 @@ func DeriveIdempotencyKey(parts ...string) string {
 	return derivedKeyPrefix + hex.EncodeToString(hash.Sum(nil))
 }
 
-// newTimedKey returns a key that holds its own first use, as a UUIDv7. uuid.NewV7 will not do: it never goes
-// back in time, so after a clock that ran fast is corrected, its keys would look younger than they are.
-func newTimedKey(now time.Time) string {
-	const version7 = 0x7000
+// stampedUUID starts with now in milliseconds. uuid.NewV7 will not do: it never goes back in time,
+// so after a clock that ran fast is corrected, its keys would look younger than they are.
+func stampedUUID(now time.Time, version uint64) uuid.UUID {
 	id := uuid.New()
-	binary.BigEndian.PutUint64(id[:8], uint64(now.UnixMilli())<<16|version7|uint64(binary.BigEndian.Uint16(id[6:8])&0x0fff))
-	return timedKeyPrefix + id.String()
+	binary.BigEndian.PutUint64(id[:8], uint64(now.UnixMilli())<<16|version<<12|uint64(binary.BigEndian.Uint16(id[6:8])&0x0fff))
+	return id
 }
 
-func timeInKey(key string) (time.Time, bool) {
-	text, ok := strings.CutPrefix(key, timedKeyPrefix)
-	if !ok {
-		return time.Time{}, false
-	}
+// timeInKey reads the time from a key of the client's or of NewIdempotencyKey. It is zero for any other.
+func timeInKey(key string) time.Time {
+	text, isClients := strings.CutPrefix(key, timedKeyPrefix)
 	id, err := uuid.Parse(text)
-	if err != nil || id.Version() != 7 {
-		return time.Time{}, false
+	if err == nil && (isClients && id.Version() == 7 || id.Version() == 8 && bytes.Equal(id[markAt:], markOf(id))) {
+		return time.UnixMilli(int64(binary.BigEndian.Uint64(id[:8]) >> 16))
 	}
-	return time.Unix(id.Time().UnixTime()), true
+	return time.Time{}
 }
 
 // idempotencyKey is a key and the last moment to send it, which is zero if its first use is unknown.
@@ -91,17 +103,18 @@ func (s callSettings) chooseKey(secret apiKey) (idempotencyKey, error) {
 			return idempotencyKey{}, errors.New("WithKeyFirstUsed has no key to apply to: pass WithIdempotencyKey too")
 		}
 		now := time.Now()
-		return keyFirstUsedAt(newTimedKey(now), now), nil
+		return keyFirstUsedAt(timedKeyPrefix+stampedUUID(now, 7).String(), now), nil
 	}
 	key := *s.givenKey
 	if err := checkIdempotencyKey(key, secret); err != nil {
 		return idempotencyKey{}, err
 	}
-	first, timed := timeInKey(key)
+	first := timeInKey(key)
 	if s.keyFirstUsed == nil {
 		return keyFirstUsedAt(key, first), nil
 	}
-	if !timed || s.keyFirstUsed.Before(first) {
+	// The client's own key was sent as it was made, so no later time can be true of it.
+	if first.IsZero() || !strings.HasPrefix(key, timedKeyPrefix) || s.keyFirstUsed.Before(first) {
 		first = *s.keyFirstUsed
 	}
 	return keyFirstUsedAt(key, first), checkFirstUse(*s.keyFirstUsed)

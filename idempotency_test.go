@@ -142,6 +142,28 @@ func TestTheClientsKeyKnowsItsOwnAge(t *testing.T) {
 	})
 }
 
+func TestANewIdempotencyKeyKnowsItsAge(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		made, m := fileverity.NewIdempotencyKey(), newMock(t, answers(created()))
+		assert.Equal(t, made, uuid.MustParse(made).String())
+		assert.Equal(t, uuid.RFC4122, uuid.MustParse(made).Variant())
+		call := func(key string, opts ...fileverity.CallOption) error {
+			return errorOf(m.CreateAnalysis(t.Context(), photo, append(opts, fileverity.WithIdempotencyKey(key))...))
+		}
+		time.Sleep(usableFor - time.Second)
+		require.NoError(t, call(made))
+		time.Sleep(time.Second)
+		require.ErrorIs(t, call(made), fileverity.ErrKeyExpired)
+		require.NoError(t, call(made, fileverity.WithKeyFirstUsed(time.Now())))
+		require.NoError(t, call(made[:14]+"7"+made[15:]), "a UUIDv7 of the caller's")
+		require.NoError(t, call("00000000-0001-8000-8000-000000000000"), "a UUIDv8 of the caller's")
+	})
+	// Users store these keys, so this one of 2000-01-01 must be recognised for good.
+	_, err := newMock(t, answers(created())).CreateAnalysis(t.Context(), photo, fileverity.WithIdempotencyKey("00dc6acf-ac00-8123-8123-45678a8b50a8"))
+	require.ErrorIs(t, err, fileverity.ErrKeyExpired)
+}
+
 func TestNoAttemptStartsOrGoesOnPastExpiry(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
@@ -152,7 +174,10 @@ func TestNoAttemptStartsOrGoesOnPastExpiry(t *testing.T) {
 			assert.NotErrorIs(t, err, context.DeadlineExceeded)
 			return time.Since(start)
 		}
-		assert.Equal(t, time.Second, took(newMock(t, answers(answer(503, "")))), "the wait of 4 s would pass it")
+		var codes []fileverity.Code
+		hook := fileverity.WithAttemptHook(func(_ context.Context, a fileverity.Attempt) { codes = append(codes, a.Code) })
+		assert.Equal(t, time.Second, took(newMock(t, answers(answer(500, `{"code":"internal_error"}`)), hook)), "the wait of 4 s would pass it")
+		assert.Equal(t, []fileverity.Code{fileverity.ErrInternal, fileverity.ErrInternal}, codes)
 		assert.Equal(t, 3*time.Second, took(newMock(t, answers(hang))))
 	})
 }

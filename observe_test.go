@@ -7,6 +7,7 @@ import (
 	"io"
 	"log/slog"
 	"net/http"
+	"net/http/httputil"
 	"strings"
 	"testing"
 	"testing/synctest"
@@ -17,6 +18,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fileverity/fileverity-go"
+	fvt "github.com/fileverity/fileverity-go/fileveritytest"
 )
 
 type tenantKey struct{}
@@ -99,4 +101,32 @@ func TestMiddlewareWrapsTheTunedTransportInOrder(t *testing.T) {
 	}
 	require.NoError(t, errorOf(newServer(t).Client(named("first"), named("second")).CreateAnalysis(t.Context(), photo)))
 	assert.Equal(t, []string{"first over fileverity_test.roundTripFunc", "second over *http.Transport"}, order)
+}
+
+func TestMiddlewareThatDumpsRequestsAddsNoAttempt(t *testing.T) {
+	t.Parallel()
+	onBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
+		client := srv.Client(fileverity.WithRetrySchedule(), intercept(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+			require.NoError(t, errorOf(httputil.DumpRequestOut(req, true)))
+			defer func() { _, _ = httputil.DumpRequestOut(req, false) }()
+			return next.RoundTrip(req)
+		}))
+		for outcome, fault := range map[fileverity.Outcome]fvt.Fault{fileverity.OutcomeNotRun: fvt.Status(400), fileverity.OutcomeUnknown: fvt.DropAfter()} {
+			srv.Inject(fault)
+			failure := failureOf(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
+			assert.Equal(t, outcome, failure.Outcome)
+			assert.Equal(t, 1, failure.Attempts)
+		}
+	})
+}
+
+func TestMiddlewareMayAskForGzip(t *testing.T) {
+	t.Parallel()
+	client := handlerClient(t, gzipped(200, analysisJSON), intercept(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+		req.Header.Set("Accept-Encoding", "gzip")
+		return next.RoundTrip(req)
+	}))
+	analysis, err := client.CreateAnalysis(t.Context(), photo)
+	require.NoError(t, err)
+	assert.JSONEq(t, analysisJSON, string(analysis.Response.Body))
 }

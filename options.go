@@ -173,8 +173,8 @@ func WithJitter(fraction float64) SharedOption {
 	})
 }
 
-// WithMaxRetryAfter sets the longest wait that a call sits out. Faced with a longer one, it returns at once
-// with [Error.RetryAfter] set. The default is 2 minutes.
+// WithMaxRetryAfter sets the longest retry-after that a call sits out. Faced with a longer one, it returns at once with
+// [Error.RetryAfter] set. It is also how long [Client.WaitForAnalysis] outlasts failures. The default is 2 minutes.
 func WithMaxRetryAfter(longest time.Duration) SharedOption {
 	return sharedOption(func(s *settings) error {
 		s.maxRetryAfter = longest
@@ -236,8 +236,8 @@ func WithExtraStatuses(unfinished, completed []string) SharedOption {
 
 // WithIdempotencyKey sends a POST under key in place of a new one. Use the same key for every call that serves
 // one intent, and for no other. A key is 1 to 255 printable ASCII characters with no space at either end;
-// [DeriveIdempotencyKey] makes one from any text. Unless the key came from an [Error] or a [Response] of a call
-// that was given none, pass [WithKeyFirstUsed] too.
+// [DeriveIdempotencyKey] makes one from any text. Unless the client or [NewIdempotencyKey] made the key,
+// pass [WithKeyFirstUsed] too. A call that is not a POST ignores both.
 func WithIdempotencyKey(key string) CallOption {
 	return callOption(func(s *callSettings) error {
 		s.givenKey = &key

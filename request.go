@@ -28,6 +28,8 @@ type request struct {
 	file *filePart
 	// fileID is that of the upload which this request follows.
 	fileID string
+	// isPoll marks a request of WaitForAnalysis, whose work is paid for and whose caller expects to wait.
+	isPoll bool
 	// problem is what is wrong with the method's arguments. It travels here so that it is reported like any failure.
 	problem error
 }

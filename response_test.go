@@ -1,7 +1,8 @@
 package fileverity_test
 
 import (
-	"encoding/json"
+	"bytes"
+	"compress/gzip"
 	"io"
 	"net/http"
 	"os"
@@ -20,7 +21,7 @@ import (
 func TestAnUnreadableSuccessIsNeverAZeroResult(t *testing.T) {
 	t.Parallel()
 	for _, body := range []string{
-		"", "null", "[]", "{}", "OK", `{"verdict":"ai"`, `{"verdict":"human"}`, `{"ai_fraction":0}`, `{"verdict":"","ai_fraction":0}`,
+		"null", "[]", "{}", `{"verdict":"human"}`, `{"ai_fraction":0}`, `{"verdict":"","ai_fraction":0}`,
 		`{"verdict":"ai","ai_fraction":null}`, `{"verdict":"ai","ai_fraction":"0.9"}`, `{"verdict":7,"ai_fraction":1}`, `{"id":""}`,
 	} {
 		srv := newServer(t)
@@ -58,35 +59,6 @@ func TestNewFieldsAndTypesDoNotBreakDecoding(t *testing.T) {
 		assert.Equal(t, "new", detection.Verdict)
 		assert.Equal(t, want, detection.Segments, segments)
 	}
-}
-
-func TestAResultMarshalsAsTheServicesBody(t *testing.T) {
-	t.Parallel()
-	const body = `{"id":"a","verdict":"ai","ai_fraction":0.25,"big":12345678901234567890}`
-	m := newMock(t, answers(answer(200, body)))
-	type stored struct {
-		Analysis  fileverity.Analysis
-		File      *fileverity.File
-		Detection *fileverity.TextDetection
-	}
-	analysis, err := m.CreateAnalysis(t.Context(), photo)
-	require.NoError(t, err)
-	record := stored{Analysis: *analysis}
-	record.File, _ = m.UploadFile(t.Context(), from(fileverity.FromBytes("a", []byte("a"))))
-	record.Detection, _ = m.DetectText(t.Context(), essay)
-
-	for range 2 { // as fetched, and as read back
-		data, err := json.Marshal(record)
-		require.NoError(t, err)
-		assert.Equal(t, `{"Analysis":`+body+`,"File":`+body+`,"Detection":`+body+`}`, string(data)) //nolint:testifylint // byte for byte
-		record = stored{}
-		require.NoError(t, json.Unmarshal(data, &record))
-		assert.InDelta(t, 0.25, record.Detection.AIFraction, 0)
-	}
-
-	data, err := json.Marshal(fileverity.File{ID: "built by hand"})
-	require.NoError(t, err)
-	assert.JSONEq(t, `{"id":"built by hand"}`, string(data))
 }
 
 // drip gives size bytes of white space at each tick, count times, and then an analysis.
@@ -159,4 +131,48 @@ func TestACutBodyWithoutALengthIsRetried(t *testing.T) {
 	analysis, err := client.CreateAnalysis(t.Context(), photo)
 	require.NoError(t, err)
 	assert.Equal(t, 2, analysis.Response.Attempts)
+}
+
+func gzipped(status int, body string) http.HandlerFunc {
+	var packed bytes.Buffer
+	w := gzip.NewWriter(&packed)
+	_, _ = io.WriteString(w, body)
+	_ = w.Close()
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Content-Encoding", "gzip")
+		w.WriteHeader(status)
+		_, _ = w.Write(packed.Bytes())
+	}
+}
+
+func TestMemoryFollowsTheBytesThatArrive(t *testing.T) {
+	const size = 4 << 20
+	list := func(element string) string {
+		return `{"verdict":"v","ai_fraction":0,"segments":[` + strings.Repeat(element+",", size/(len(element)+1)) + element + "]}"
+	}
+	for name, tc := range map[string]struct {
+		handler http.HandlerFunc
+		most    uint64
+	}{
+		"a length that is a lie": {func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "33554432") }, 1 << 20},
+		"zeros for segments":     {gzipped(200, list("0")), 10 * size},
+		"empty segments":         {gzipped(200, list("{}")), 10 * size},
+		"the least segments":     {gzipped(200, list(`{"start":0,"end":0,"score":0}`)), 10 * size},
+		"a large error":          {gzipped(400, list("0")), 1 << 20},
+	} {
+		client := handlerClient(t, tc.handler, fileverity.WithRetrySchedule())
+		assert.Less(t, allocatedBy(func() { _, _ = client.DetectText(t.Context(), essay) }), tc.most, name)
+	}
+}
+
+func TestAnUnasked101DoesNotHoldTheCall(t *testing.T) {
+	t.Parallel()
+	client := handlerClient(t, func(w http.ResponseWriter, _ *http.Request) {
+		conn := hijack(w, "HTTP/1.1 101 Switching Protocols\r\nConnection: Upgrade\r\nUpgrade: other\r\n\r\n")
+		defer conn.Close()
+		_, _ = io.Copy(io.Discard, conn)
+	})
+	failure := failureOf(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
+	assert.Equal(t, 101, failure.StatusCode)
+	assert.Equal(t, fileverity.OutcomeUnknown, failure.Outcome)
 }

@@ -1,7 +1,9 @@
 package fileverity
 
 import (
+	"cmp"
 	"context"
+	"encoding/json"
 	"errors"
 	"fmt"
 	"math"
@@ -14,51 +16,59 @@ import (
 
 	"github.com/fileverity/fileverity-go/internal/exchange"
 	"github.com/fileverity/fileverity-go/internal/throttle"
+	"github.com/fileverity/fileverity-go/internal/transport"
 )
 
 // judge says what one attempt proves. unfit is why the body of a 2xx is not the expected result.
+// An attempt that proves nothing may have run, and leaves a doubt.
 func judge(f exchange.Facts, unfit error, s settings) verdict {
-	v := verdict{response: responseOf(f), outcome: OutcomeUnknown}
+	v := verdict{response: responseOf(f), outcome: OutcomeUnknown, doubt: true}
 	switch {
 	case f.SourceErr != nil && !f.Interrupted: // the end of the context also closes a spool
-		v = invalid(sourceProblem(f.SourceErr, s))
-		if succeeded(f.Status) {
-			v.outcome = OutcomeUnknown
-		}
-		return v
+		failed := sourceFailed(f.SourceErr, s)
+		v.code, v.message, v.cause, v.retryable = failed.code, failed.message, failed.cause, failed.retryable
 
 	case f.Err != nil:
-		v.broken, v.cause, v.retryable = true, f.Err, !exchange.IsCertificateError(f.Err)
+		v.broken, v.cause, v.retryable = true, f.Err, !exchange.IsCertificateError(f.Err) && !transport.IsRefusedByProxy(f.Err)
 		if errors.Is(f.Err, exchange.ErrStalled) {
 			v.cause = fmt.Errorf("no progress for %s: %w", s.attemptTimeout, os.ErrDeadlineExceeded)
 		}
 		if f.Status != 0 {
 			v.message = "the response was cut short"
 		}
-		if f.Unsent {
-			v.outcome = OutcomeNotRun
-		}
 
 	case succeeded(f.Status) && f.TooLarge:
 		v.outcome, v.code = OutcomeRan, ErrUnexpectedResponse
 		v.message = fmt.Sprintf("the response is over the limit of %d bytes, which WithMaxResponseBytes sets", s.maxResponseBytes)
 
-	case succeeded(f.Status) && unfit != nil:
-		v.outcome, v.code, v.cause = OutcomeRan, ErrUnexpectedResponse, unfit
-		v.message = "the response is not the expected result: " + unfit.Error()
+	case succeeded(f.Status) && unfit == nil:
+		v.outcome, v.ok, v.doubt = OutcomeRan, true, false
+
+	case succeeded(f.Status) && !json.Valid(f.Body): // a proxy emptied or replaced it, and the same key brings it back
+		v.code, v.retryable = ErrUnexpectedResponse, true
+		v.message = fmt.Sprintf("the response is not JSON: %q", excerpt(f.Body))
 
 	case succeeded(f.Status):
-		v.outcome, v.ok = OutcomeRan, true
+		v.outcome, v.code, v.cause = OutcomeRan, ErrUnexpectedResponse, unfit
+		v.message = "the response is not the expected result: " + unfit.Error()
+		v.retryable = transient(f.Status, parseErrorBody(f.Body).code, false)
 
 	case f.Status/100 == 3:
-		v.message = "redirects are not followed: check the base URL"
+		v.message, v.retryable = "redirects are not followed: check the base URL", transient(f.Status, parseErrorBody(f.Body).code, false)
 
 	default:
-		v.code, v.message = parseErrorBody(f.Body)
-		v.retryable = transient(f.Status, v.code)
-		if f.Status/100 == 4 && f.Status != http.StatusRequestTimeout && f.Status != http.StatusConflict {
+		body := parseErrorBody(f.Body)
+		_, asked := parseRetryAfter(f.Header, f.Ended)
+		v.code, v.message, v.retryable = body.code, body.message, transient(f.Status, body.code, asked)
+		// The service's own error frees the key. A gateway's page says nothing of what the service did.
+		v.doubt = !body.isServicesOwn(f.Status) || f.Status < 400 || v.keyInUse()
+		if !v.doubt && f.Status < 500 && f.Status != http.StatusRequestTimeout {
 			v.outcome = OutcomeNotRun
 		}
+	}
+	// No work is done on part of a request, whoever answered it.
+	if f.Unsent && v.doubt && !succeeded(f.Status) && !v.keyInUse() {
+		v.outcome, v.doubt = OutcomeNotRun, false
 	}
 	if v.retryable {
 		v.retryAfter, v.asked = parseRetryAfter(f.Header, f.Ended)
@@ -66,13 +76,17 @@ func judge(f exchange.Facts, unfit error, s settings) verdict {
 	return v
 }
 
-// transient goes by the status, since proxies send no code. Which status goes with which code is assumed.
-func transient(status int, code Code) bool {
-	switch status {
-	case http.StatusRequestTimeout, http.StatusTooManyRequests:
+// transient reports whether an error answer may pass. The status decides where the code does not, since proxies send none.
+func transient(status int, code Code, hasRetryAfter bool) bool {
+	switch code {
+	case ErrServiceUnavailable, ErrInternal, ErrIdempotencyInProgress:
 		return true
-	case http.StatusConflict:
-		return code == ErrIdempotencyInProgress
+	}
+	switch status {
+	case http.StatusRequestTimeout, http.StatusMisdirectedRequest, http.StatusTooEarly, http.StatusTooManyRequests:
+		return true
+	case http.StatusRequestEntityTooLarge:
+		return hasRetryAfter
 	default:
 		return status >= 500 && status != http.StatusNotImplemented
 	}
@@ -93,15 +107,26 @@ type step struct {
 	wait time.Duration
 }
 
+// shortestOvertimeWait stands in for a last wait of 0, which would send as fast as answers come.
+const shortestOvertimeWait = 100 * time.Millisecond
+
 // nextWait decides whether the latest attempt on the trail is followed by another, and when.
 func nextWait(t trail, call call, at moment) step {
-	v, wait := t.last, t.last.retryAfter
-	hasRetry := t.retries < len(call.schedule) && (call.method == http.MethodGet || call.method == http.MethodPost)
-	if hasRetry && !v.asked {
+	v := t.last
+	wait, hasRetry := v.retryAfter, len(call.schedule) > 0 && (call.method == http.MethodGet || call.method == http.MethodPost)
+	switch {
+	case !hasRetry:
+	case t.retries >= len(call.schedule):
+		// Past its schedule, a call that has paid for work goes on at the last wait for a while.
+		again := max(wait, cmp.Or(call.schedule[len(call.schedule)-1], shortestOvertimeWait))
+		if hasRetry = !at.now.Add(again).After(t.overtimeEnds(call)); hasRetry {
+			wait = again
+		}
+	case !v.asked:
 		wait = call.schedule[t.retries]
 	}
 	fits := func(wait time.Duration) bool {
-		return wait <= call.maxRetryAfter && (at.deadline.IsZero() || wait < at.deadline.Sub(at.now))
+		return (!v.asked || wait <= call.maxRetryAfter) && (at.deadline.IsZero() || wait < at.deadline.Sub(at.now))
 	}
 	switch {
 	case t.ending != goesOn:
@@ -144,7 +169,7 @@ func (c *Client) retry(ctx context.Context, call call, into result) trail {
 		CheckRetry: func(ctx context.Context, resp *http.Response, err error) (bool, error) {
 			facts := c.apiKey.redactAnswer(exchange.FactsOf(resp, err))
 			v := judge(facts, t.decode(facts, call.key, into), call.settings)
-			t = t.with(v, facts)
+			t = t.with(v, facts, len(call.schedule))
 			deadline, _ := ctx.Deadline()
 			next := nextWait(t, call, moment{now: facts.Ended, deadline: deadline, canceled: ctx.Err() != nil, chance: rand.Float64()})
 			t, sleep = t.then(next), c.tellThrottle(&turn, v, next)

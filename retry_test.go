@@ -40,6 +40,11 @@ func TestRetriedFailuresEndWithOneCharge(t *testing.T) {
 		"429":                     {fault: fvt.Status(429)},
 		"500":                     {fault: fvt.Status(500)},
 		"503":                     {fault: fvt.Status(503)},
+		"421":                     {fault: fvt.Status(421)},
+		"425":                     {fault: fvt.Status(425)},
+		"413 with retry-after":    {fault: fvt.Status(413).RetryAfter("0")},
+		"unavailable as a 400":    {fault: fvt.Respond(400, `{"error":{"code":"service_unavailable"}}`)},
+		"internal error as a 501": {fault: fvt.Respond(501, `{"error":{"code":"internal_error"}}`)},
 		"599":                     {fault: fvt.Status(599)},
 		"409 in progress":         {fault: fvt.Respond(409, inProgress)},
 	} {
@@ -81,23 +86,25 @@ func TestOutcomes(t *testing.T) {
 		retryable         bool
 		advice            string
 	}{
-		"no answer":          {always(fvt.DropAfter()), 4, 1, unknown, true, "within 24 hours"},
-		"no whole answer":    {always(fvt.CutBody()), 4, 1, unknown, true, "within 24 hours"},
-		"408":                {always(fvt.Status(408)), 4, 0, unknown, true, "within 24 hours"},
-		"502":                {always(fvt.BadGatewayAfter()), 4, 1, unknown, true, "within 24 hours"},
-		"in progress":        {always(fvt.Respond(409, inProgress)), 4, 0, unknown, true, "within 24 hours"},
-		"501":                {once(fvt.Status(501)), 1, 0, unknown, false, "it may have run"},
-		"only 429s":          {always(fvt.Status(429)), 4, 0, notRun, true, "it did not run: call again"},
-		"429s after a loss":  {append(once(fvt.DropAfter()), always(fvt.Status(429))[1:]...), 4, 1, unknown, true, "within 24 hours"},
-		"long retry-after":   {once(fvt.Status(429).RetryAfter("600")), 1, 0, notRun, true, "call again after 10m0s"},
-		"400":                {once(fvt.Status(400)), 1, 0, notRun, false, "fix the cause"},
-		"401":                {once(fvt.Status(401).RetryAfter("0")), 1, 0, notRun, false, "fix the cause"},
-		"400 after a loss":   {once(fvt.DropAfter(), fvt.Status(400)), 2, 1, unknown, false, "keep idempotency key"},
-		"400 after a 429":    {once(fvt.Status(429), fvt.Status(400)), 2, 0, notRun, false, "fix the cause"},
-		"mismatch":           {once(fvt.Respond(409, `{"code":"idempotency_mismatch"}`)), 1, 0, unknown, false, "only if this is a new intent"},
-		"another 409":        {once(fvt.Status(409)), 1, 0, unknown, false, "keep idempotency key"},
-		"redirect":           {once(fvt.Status(307)), 1, 0, unknown, false, "check the base URL"},
-		"unreadable success": {once(fvt.Respond(200, "<p>Welcome to the hotel network</p>")), 1, 0, ran, false, "read Body"},
+		"no answer":            {always(fvt.DropAfter()), 4, 1, unknown, true, "within 24 hours"},
+		"no whole answer":      {always(fvt.CutBody()), 4, 1, unknown, true, "within 24 hours"},
+		"408":                  {always(fvt.Status(408)), 4, 0, unknown, true, "within 24 hours"},
+		"502":                  {always(fvt.BadGatewayAfter()), 4, 1, unknown, true, "within 24 hours"},
+		"in progress":          {always(fvt.Respond(409, inProgress)), 4, 0, unknown, true, "within 24 hours"},
+		"501":                  {once(fvt.Status(501)), 1, 0, unknown, false, "it may have run"},
+		"only 429s":            {always(fvt.Status(429)), 4, 0, notRun, true, "it did not run: call again"},
+		"429s after a loss":    {append(once(fvt.DropAfter()), always(fvt.Status(429))[1:]...), 4, 1, unknown, true, "within 24 hours"},
+		"long retry-after":     {once(fvt.Status(429).RetryAfter("600")), 1, 0, notRun, true, "call again after 10m0s"},
+		"400":                  {once(fvt.Status(400)), 1, 0, notRun, false, "fix the cause"},
+		"401":                  {once(fvt.Status(401).RetryAfter("0")), 1, 0, notRun, false, "fix the cause"},
+		"400 after a loss":     {once(fvt.DropAfter(), fvt.Status(400)), 2, 1, unknown, false, "keep idempotency key"},
+		"400 after a 429":      {once(fvt.Status(429), fvt.Status(400)), 2, 0, notRun, false, "fix the cause"},
+		"mismatch":             {once(fvt.Respond(409, `{"code":"idempotency_mismatch"}`)), 1, 0, unknown, false, "only if this is a new intent"},
+		"another 409":          {once(fvt.Status(409)), 1, 0, unknown, false, "keep idempotency key"},
+		"redirect":             {once(fvt.Status(307)), 1, 0, unknown, false, "check the base URL"},
+		"a page for a success": {always(fvt.Respond(200, "<p>Welcome to the hotel network</p>")), 4, 0, unknown, true, "within 24 hours"},
+		"unexpected success":   {once(fvt.Respond(200, "{}")), 1, 0, ran, false, "read Body"},
+		"413":                  {once(fvt.Status(413)), 1, 0, notRun, false, "fix the cause"},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -148,7 +155,14 @@ func TestWaits(t *testing.T) {
 		},
 		"a schedule of one's own": {answers(answer(500, "")), []fileverity.Option{fileverity.WithRetrySchedule(seconds(2, 3)...)}, seconds(0, 2, 5)},
 		"no retries":              {answers(after(503, "1")), []fileverity.Option{fileverity.WithRetrySchedule()}, seconds(0)},
-		"90 s without progress":   {answers: answers(hang, created()), sentAt: seconds(0, 91)},
+		"a 409 from the start":    {answers: answers(answer(409, inProgress)), sentAt: seconds(0, 1, 5, 14)},
+		"a 409 for its own work": {
+			answers: answers(answer(504, "").Delay(5*time.Second), answer(409, inProgress)),
+			sentAt:  seconds(0, 6, 10, 19, 28, 37, 46, 55, 64, 73, 82, 91, 100, 109),
+		},
+		"a 409 after a send that did no work": {answers: answers(answer(429, slowDown), answer(409, inProgress)), sentAt: seconds(0, 1, 5, 14)},
+		"no retry-after is sat out":           {answers(answer(503, ""), answer(429, ""), answer(503, "")), []fileverity.Option{fileverity.WithMaxRetryAfter(0)}, seconds(0, 1, 5, 14)},
+		"90 s without progress":               {answers: answers(hang, created()), sentAt: seconds(0, 91)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -161,6 +175,20 @@ func TestWaits(t *testing.T) {
 			})
 		})
 	}
+}
+
+func TestWorkThatOutlastsAProxyIsNotAbandoned(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		timedOut, running := answer(504, "").Delay(5*time.Second), answer(409, inProgress)
+		m := newMock(t, answers(timedOut, running, running, running, running, answer(201, analysisJSON, "Idempotent-Replayed", "true")))
+		analysis, err := m.CreateAnalysis(t.Context(), photo)
+		require.NoError(t, err)
+		assert.Equal(t, seconds(0, 6, 10, 19, 28, 37), m.sent)
+		assert.True(t, analysis.Response.Replayed, "though this call's first attempt was billed")
+
+		require.ErrorIs(t, errorOf(newMock(t, answers(timedOut, running)).CreateAnalysis(t.Context(), photo)), fileverity.ErrIdempotencyInProgress)
+	})
 }
 
 func TestJitterOnlyLengthens(t *testing.T) {
@@ -269,7 +297,7 @@ func TestRefusedConnectionsDidNotRun(t *testing.T) {
 
 	for _, client := range []*fileverity.Client{
 		newClient(t, "http://"+held.LocalAddr().String(), quickRetries()),
-		newMock(t, answers(refused, answer(429, ""), refused), quickRetries()).Client,
+		newMock(t, answers(refused, answer(429, slowDown), refused), quickRetries()).Client,
 	} {
 		failure := failureOf(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
 		assert.Equal(t, fileverity.OutcomeNotRun, failure.Outcome)

@@ -82,7 +82,7 @@ func (c call) openFile(ctx context.Context) (call, trail) {
 	if ending != goesOn {
 		return c, trail{step: step{ending: ending}}
 	}
-	return c, unsent(invalid(sourceProblem(err, c.settings)))
+	return c, unsent(sourceFailed(err, c.settings))
 }
 
 func (f *filePart) close() {
@@ -91,9 +91,14 @@ func (f *filePart) close() {
 	}
 }
 
-func sourceProblem(err error, s settings) error {
+// sourceFailed tells a source that is wrong from one that is only out of reach for now.
+func sourceFailed(err error, s settings) verdict {
 	if errors.Is(err, upload.ErrTooLarge) {
 		err = fmt.Errorf("%w: the limit is %d bytes; upload it from a file, or raise WithMaxSpoolBytes", err, s.maxSpoolBytes)
 	}
-	return fmt.Errorf("the file in Source cannot be uploaded: %w", err)
+	if !upload.MayPass(err) {
+		return invalid(fmt.Errorf("the file in Source cannot be uploaded: %w", err))
+	}
+	return verdict{outcome: OutcomeNotRun, retryable: true, cause: err,
+		message: "the file in Source cannot be read for now (a stream must be opened again, for a new Source)"}
 }

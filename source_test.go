@@ -6,9 +6,12 @@ import (
 	"errors"
 	"io"
 	"mime/multipart"
+	"net"
+	"net/http"
 	"os"
 	"strconv"
 	"sync"
+	"syscall"
 	"testing"
 	"testing/iotest"
 	"time"
@@ -202,6 +205,47 @@ func TestASourceThatFailsIsNotRetried(t *testing.T) {
 		requireRefused(t, errorOf(srv.Client().UploadFile(t.Context(), download)), "used up")
 		srv.Close()
 		assert.Empty(t, srv.Runs())
+	})
+}
+
+func TestASourceThatFailsForNowIsRetryable(t *testing.T) {
+	t.Parallel()
+	srv := newServer(t)
+	for _, cause := range []error{
+		&os.PathError{Op: "open", Err: syscall.EMFILE}, &os.PathError{Op: "write", Err: syscall.ENOSPC}, &net.OpError{Op: "read", Err: syscall.ECONNRESET},
+	} {
+		for _, params := range []fileverity.UploadFileParams{from(fileverity.FromReader("a", iotest.ErrReader(cause))), failingMidUpload(func() error { return cause })} {
+			_, err := srv.Client().UploadFile(t.Context(), params)
+			require.ErrorIs(t, err, cause)
+			assert.NotErrorIs(t, err, fileverity.ErrInvalidArgument)
+			assert.True(t, failureOf(t, err).Retryable())
+			assert.Equal(t, fileverity.OutcomeNotRun, failureOf(t, err).Outcome)
+		}
+	}
+	srv.Close()
+	assert.Empty(t, srv.Runs())
+}
+
+type panicking struct{}
+
+func (panicking) Read([]byte) (int, error) { panic("mine") }
+
+func TestAPanicInTheCallersCodeReachesTheCaller(t *testing.T) {
+	t.Parallel()
+	onBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
+		good := fileverity.FromBytes("a", randomBytes(300_000))
+		for _, params := range []fileverity.UploadFileParams{
+			{Source: good, Progress: func(_, _ int64) { panic("mine") }},
+			from(fileverity.FromReader("a", io.MultiReader(bytes.NewReader(randomBytes(300_000)), panicking{}))),
+			failingMidUpload(func() error { panic("mine") }),
+		} {
+			assert.PanicsWithValue(t, "mine", func() { _, _ = srv.Client().UploadFile(t.Context(), params) })
+		}
+		client := srv.Client(intercept(func(http.RoundTripper, *http.Request) (*http.Response, error) { panic("mine") }))
+		assert.PanicsWithValue(t, "mine", func() { _, _ = client.UploadFile(t.Context(), from(good)) })
+
+		require.NoError(t, errorOf(srv.Client().UploadFile(t.Context(), from(good))))
+		assert.Len(t, srv.Runs(), 1)
 	})
 }
 

@@ -1,8 +1,9 @@
 package fileverity
 
 import (
+	"bytes"
 	"context"
-	"math"
+	"encoding/json"
 )
 
 const textField = "text" // assumed
@@ -23,7 +24,7 @@ type TextDetection struct {
 	AIFraction float64 `json:"ai_fraction"`
 	// Segments is nil if the service sent none, or any that is not a Segment: Response.Body has them then.
 	Segments []Segment `json:"segments"`
-	Response Response  `json:"-"`
+	Response Response  `json:"fileverity_response,omitzero"`
 }
 
 // Segment is a scored part of a text. The unit of its offsets is not documented: do not slice the text by them unchecked.
@@ -40,13 +41,9 @@ func (c *Client) DetectText(ctx context.Context, params DetectTextParams, opts .
 }
 
 type textDetectionBody struct {
-	Verdict    string `json:"verdict"`
-	AIFraction number `json:"ai_fraction"`
-	Segments   []struct {
-		Start number `json:"start"`
-		End   number `json:"end"`
-		Score number `json:"score"`
-	} `json:"segments"`
+	Verdict    string      `json:"verdict"`
+	AIFraction number      `json:"ai_fraction"`
+	Segments   segmentList `json:"segments"`
 }
 
 func (d *TextDetection) decode(response Response) error {
@@ -59,33 +56,33 @@ func (d *TextDetection) decode(response Response) error {
 	case !body.AIFraction.present:
 		return lacks(`number in "ai_fraction"`)
 	}
-	*d = TextDetection{Verdict: body.Verdict, AIFraction: body.AIFraction.value, Segments: body.segments(), Response: response}
+	*d = TextDetection{Verdict: body.Verdict, AIFraction: body.AIFraction.value, Segments: body.Segments, Response: response}
 	return nil
 }
 
-// segments gives all or none, since a part left out or scored 0 would read as written by a person.
-func (b *textDetectionBody) segments() []Segment {
-	if b.Segments == nil {
+func (d *TextDetection) fieldNames() []string {
+	return namesUnlessNil(d, "verdict", "ai_fraction", "segments")
+}
+
+// segmentList has all segments or none, since a part left out or scored 0 would read as written by a person.
+type segmentList []Segment
+
+// UnmarshalJSON stops at the first element that is no segment. Decoded whole, "[0,0,…]" would take 24 times its size.
+func (l *segmentList) UnmarshalJSON(data []byte) error {
+	*l = nil
+	elements := json.NewDecoder(bytes.NewReader(data))
+	if opening, _ := elements.Token(); opening != json.Delim('[') {
 		return nil
 	}
-	isOffset := func(n number) bool {
-		return n.present && n.value == math.Trunc(n.value) && math.Abs(n.value) <= math.MaxInt32
-	}
-	segments := make([]Segment, len(b.Segments))
-	for i, s := range b.Segments {
-		if !isOffset(s.Start) || !isOffset(s.End) || !s.Score.present {
+	segments := []Segment{}
+	var s struct{ Start, End, Score number }
+	for elements.More() {
+		s.Start, s.End, s.Score = number{}, number{}, number{}
+		if read := elements.Decode(&s) == nil; !read || !s.Start.isOffset() || !s.End.isOffset() || !s.Score.present {
 			return nil
 		}
-		segments[i] = Segment{Start: int(s.Start.value), End: int(s.End.value), Score: s.Score.value}
+		segments = append(segments, Segment{Start: int(s.Start.value), End: int(s.End.value), Score: s.Score.value})
 	}
-	return segments
+	*l = segments
+	return nil
 }
-
-// MarshalJSON returns the service's body, with all of its fields.
-func (d TextDetection) MarshalJSON() ([]byte, error) {
-	type fields TextDetection
-	return marshalResult(d.Response, fields(d))
-}
-
-// UnmarshalJSON reads what MarshalJSON wrote, and keeps all of it in Response.Body.
-func (d *TextDetection) UnmarshalJSON(data []byte) error { return unmarshalResult(data, d) }

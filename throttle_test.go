@@ -73,7 +73,7 @@ func limited(limit limiter, latency time.Duration, rejections *atomic.Int32) htt
 			return created()(req)
 		}
 		rejections.Add(1)
-		return answer(429, "", "Retry-After", strconv.Itoa(int(math.Ceil(wait.Seconds()))))(req)
+		return answer(429, slowDown, "Retry-After", strconv.Itoa(int(math.Ceil(wait.Seconds()))))(req)
 	}
 }
 
@@ -140,7 +140,7 @@ func TestNoCallSpendsItsRetriesOnALongQueue(t *testing.T) {
 func TestCallsWaitTogetherAndGoOldestFirst(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		m := newMock(t, answers(answer(429, "", "Retry-After", "10"), created().Delay(time.Minute)))
+		m := newMock(t, answers(answer(429, slowDown, "Retry-After", "10"), created().Delay(time.Minute)))
 		var wg sync.WaitGroup
 		for _, key := range []string{"a", "b", "c", "d"} {
 			wg.Go(func() {
@@ -165,7 +165,7 @@ func TestCallsWaitTogetherAndGoOldestFirst(t *testing.T) {
 func TestAHeldCallObeysItsOwnLimits(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		m, start := newMock(t, answers(answer(429, "", "Retry-After", "60"), created())), time.Now()
+		m, start := newMock(t, answers(answer(429, slowDown, "Retry-After", "60"), created())), time.Now()
 		require.Error(t, errorOf(m.CreateAnalysis(t.Context(), photo, fileverity.WithRetrySchedule())))
 
 		for _, err := range []error{
@@ -190,7 +190,7 @@ func TestAHeldCallObeysItsOwnLimits(t *testing.T) {
 func TestAVeryLongRetryAfterHoldsNoOtherCall(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		m := newMock(t, answers(answer(429, "", "Retry-After", "3600"), created()))
+		m := newMock(t, answers(answer(429, slowDown, "Retry-After", "3600"), created()))
 		assert.Equal(t, time.Hour, failureOf(t, errorOf(m.CreateAnalysis(t.Context(), photo))).RetryAfter)
 		require.NoError(t, errorOf(m.CreateAnalysis(t.Context(), photo)))
 		assert.Equal(t, seconds(0, 0), m.sent)
@@ -200,7 +200,7 @@ func TestAVeryLongRetryAfterHoldsNoOtherCall(t *testing.T) {
 func TestAQueueThatNeverMovesIsGivenUp(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		m, start := newMock(t, answers(answer(429, "", "Retry-After", "5").Delay(10*ms))), time.Now()
+		m, start := newMock(t, answers(answer(429, slowDown, "Retry-After", "5").Delay(10*ms))), time.Now()
 		assert.Equal(t, 500, crowd(t.Context(), m.Client, 500, 1))
 		assert.Less(t, time.Since(start), 3*(2*time.Minute), "three waits, each no longer than the longest")
 	})

@@ -10,10 +10,12 @@ import (
 
 // verdict is what one attempt proves.
 type verdict struct {
-	response  Response
-	ok        bool
-	broken    bool // no whole answer came
-	outcome   Outcome
+	response Response
+	ok       bool
+	broken   bool // no whole answer came
+	outcome  Outcome
+	// doubt means that the key may stand for work whose answer is not here.
+	doubt     bool
 	retryable bool
 
 	retryAfter time.Duration
@@ -25,6 +27,10 @@ type verdict struct {
 }
 
 func (v verdict) rateLimited() bool { return v.response.StatusCode == http.StatusTooManyRequests }
+
+func (v verdict) keyInUse() bool {
+	return v.response.StatusCode == http.StatusConflict || v.code == ErrIdempotencyInProgress || v.code == ErrIdempotencyMismatch
+}
 
 func invalid(problem error) verdict {
 	return verdict{outcome: OutcomeNotRun, code: ErrInvalidArgument, message: problem.Error(), cause: problem}
@@ -45,8 +51,12 @@ const (
 type trail struct {
 	last              verdict
 	attempts, retries int
-	// mayHaveRun keeps a call as uncertain as its most uncertain attempt.
-	mayHaveRun bool
+	// A call is as uncertain as its most uncertain attempt.
+	mayHaveRun, doubt bool
+	// lostSend is set by a send that may have started work, and awaitsOwnWork once the service says that work is running.
+	lostSend, awaitsOwnWork bool
+	// The times at which the first attempt and the schedule's last one ended.
+	firstEnded, scheduleEnded time.Time
 	step
 }
 
@@ -55,9 +65,18 @@ func unsent(v verdict) trail {
 	return trail{last: v, mayHaveRun: v.outcome != OutcomeNotRun, step: step{ending: finished}}
 }
 
-func (t trail) with(v verdict, f exchange.Facts) trail {
+func (t trail) with(v verdict, f exchange.Facts, scheduled int) trail {
+	if t.retries == 0 {
+		t.firstEnded = f.Ended
+	}
+	if t.retries == scheduled {
+		t.scheduleEnded = f.Ended
+	}
 	t.attempts += 1 + f.Resends
 	t.mayHaveRun = t.mayHaveRun || v.outcome != OutcomeNotRun || f.Resends > 0
+	t.doubt = t.doubt || v.doubt || f.Resends > 0
+	t.lostSend = t.lostSend || v.doubt && !v.keyInUse() || f.Resends > 0
+	t.awaitsOwnWork = t.awaitsOwnWork || t.lostSend && v.code == ErrIdempotencyInProgress
 	// An attempt that the client cut off says less than the answer before it.
 	switch {
 	case errors.Is(f.Err, exchange.ErrCutoff):
@@ -68,6 +87,17 @@ func (t trail) with(v verdict, f exchange.Facts) trail {
 		t.last = v
 	}
 	return t
+}
+
+// overtimeEnds is how long the call may go on past its schedule, or zero if it may not.
+func (t trail) overtimeEnds(call call) time.Time {
+	switch {
+	case call.isPoll:
+		return t.firstEnded.Add(call.maxRetryAfter)
+	case t.awaitsOwnWork:
+		return t.scheduleEnded.Add(call.attemptTimeout)
+	}
+	return time.Time{}
 }
 
 func (t trail) then(next step) trail {

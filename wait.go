@@ -19,16 +19,18 @@ var analysisStatuses = struct{ unfinished, completed, failed, canceled []string 
 // It starts no check, and is always safe to repeat.
 //
 // Finished does not mean authentic: a nil error says only that the check ran to its end. What it found is in
-// Response.Body; decode that into a struct of your own with json.Unmarshal.
+// Response.Body; read that into a struct of your own with [Response.Decode].
 //
 // An analysis that failed, was cancelled or has a status unknown here ([WithExtraStatuses]) is returned at once,
-// together with [ErrAnalysisFailed], [ErrAnalysisCanceled] or [ErrUnknownStatus]. When ctx ends or a poll fails,
+// together with [ErrAnalysisFailed], [ErrAnalysisCanceled] or [ErrUnknownStatus]. Retryable failures are outlasted for up to
+// [WithMaxRetryAfter]. When ctx ends or a poll fails for good,
 // the error comes with the last state seen, nil if there was none, and the analysis goes on running.
 func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOption) (*Analysis, error) {
 	poll, err := c.newCall(ctx, getAnalysisEndpoint.withID(id), opts)
 	if err != nil {
 		return nil, c.newError(ctx, poll, unsent(invalid(err)))
 	}
+	poll.isPoll = true
 	var last *Analysis
 	for interval := poll.firstPoll; ; interval += min(interval/2, poll.longestPoll-interval) {
 		analysis := &Analysis{}

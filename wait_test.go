@@ -2,6 +2,7 @@ package fileverity_test
 
 import (
 	"context"
+	"slices"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -34,6 +35,9 @@ func TestWaitEndsAsTheStatusSays(t *testing.T) {
 			continue
 		}
 		require.ErrorIs(t, err, want)
+		if want == fileverity.ErrUnknownStatus {
+			assert.ErrorContains(t, err, "WithExtraStatuses")
+		}
 		failure := failureOf(t, err)
 		assert.Equal(t, []any{fileverity.OutcomeRan, false, string(analysis.Response.Body)}, []any{failure.Outcome, failure.Retryable(), string(failure.Body)})
 	}
@@ -53,6 +57,23 @@ func TestWaitSlowsDownAndReturnsTheLastState(t *testing.T) {
 		analysis, err = newMock(t, answers(created(), answer(503, ""))).WaitForAnalysis(t.Context(), "analysis_1")
 		assert.Equal(t, 503, failureOf(t, err).StatusCode)
 		assert.Equal(t, "queued", analysis.Status)
+	})
+}
+
+func TestWaitOutlastsFailuresForTheLongestRetryAfter(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		down := slices.Repeat(answers(answer(504, "")), 12) // 95 s
+		m := newMock(t, slices.Concat(down, answers(created()), down, answers(answer(200, `{"id":"a","status":"completed"}`))))
+		require.NoError(t, errorOf(m.WaitForAnalysis(t.Context(), "a")))
+
+		m, start := newMock(t, down), time.Now()
+		assert.Equal(t, 504, failureOf(t, errorOf(m.WaitForAnalysis(t.Context(), "a"))).StatusCode)
+		assert.Equal(t, 113*time.Second, time.Since(start))
+
+		m = newMock(t, down, fileverity.WithRetrySchedule())
+		require.Error(t, errorOf(m.WaitForAnalysis(t.Context(), "a")))
+		assert.Len(t, m.sent, 1)
 	})
 }
 

@@ -88,11 +88,12 @@ func (s *Server) Client(opts ...fileverity.Option) *fileverity.Client {
 		fileverity.WithPollInterval(1*ms, 10*ms),
 		fileverity.WithAttemptTimeout(2 * time.Second),
 	}
+	// A transport that is given is used even where a mock has replaced http.DefaultTransport.
+	direct := transport.New()
 	if s.http.EnableHTTP2 {
-		trusting := transport.New()
-		trusting.TLSClientConfig = s.http.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
-		defaults = append(defaults, fileverity.WithHTTPClient(&http.Client{Transport: trusting}))
+		direct.TLSClientConfig, direct.ForceAttemptHTTP2 = s.http.Client().Transport.(*http.Transport).TLSClientConfig.Clone(), true
 	}
+	defaults = append(defaults, fileverity.WithHTTPClient(&http.Client{Transport: direct}))
 	client, err := fileverity.NewClient(slices.Concat(defaults, opts)...)
 	if err != nil {
 		panic(err)

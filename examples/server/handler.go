@@ -4,7 +4,6 @@ import (
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
-	"encoding/json"
 	"errors"
 	"io"
 	"log"
@@ -106,7 +105,7 @@ func (c claims) result(w http.ResponseWriter, r *http.Request) {
 		return
 	}
 	w.Header().Set("Content-Type", "application/json")
-	_ = json.NewEncoder(w).Encode(analysis) // fails only if the caller has left
+	_, _ = w.Write(analysis.Response.Body) // fails only if the caller has left
 }
 
 func fail(w http.ResponseWriter, err error) {

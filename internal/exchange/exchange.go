@@ -19,7 +19,8 @@ type Exchange struct {
 	// Patience is how long an attempt may go without progress.
 	Patience time.Duration
 	// Cutoff ends an attempt even while it moves, unless it is zero.
-	Cutoff  time.Time
+	Cutoff time.Time
+	// MaxBody limits the body of a success. Any other is cut at MaxErrorBody.
 	MaxBody int64
 	// Streamed means that reading the request's body runs the user's code, which may block or fail.
 	Streamed bool
@@ -31,7 +32,7 @@ type Facts struct {
 	Status int
 	Header http.Header
 	Body   []byte
-	// TooLarge means that the body passed its limit, and was not read to its end.
+	// TooLarge means that the body passed its limit. Body then has the start of an error, and nothing of a success.
 	TooLarge bool
 	// Err is why no whole answer came: ErrStalled, ErrCutoff or the transport's error.
 	Err error
@@ -115,9 +116,9 @@ func (a *attempt) run(e *Exchange, original *http.Request) (*http.Response, Fact
 	if err != nil {
 		f.Err, f.Interrupted = reason(err, context.Cause(ctx)), original.Context().Err() != nil
 	}
-	f.SourceErr = a.outgoing.stop()
-	f.Unsent = f.Status == 0 && a.trace.neverConnected(err)
-	f.Resends, f.Ended = a.trace.resends(), time.Now()
+	f.Unsent, f.SourceErr = a.outgoing.stop()
+	f.Unsent = f.Unsent || f.Status == 0 && a.trace.neverConnected(err)
+	f.Resends, f.Ended = a.trace.resends(f.Status != 0), time.Now()
 	return resp, f
 }
 

@@ -26,6 +26,12 @@ var (
 	errStopped = errors.New("the attempt has ended")
 )
 
+const (
+	endPending = iota
+	endSent
+	endWithheld
+)
+
 // outgoing watches a request's body. net/http may go on reading one after it has returned;
 // once outgoing is stopped, those reads no longer reach the source.
 type outgoing struct {
@@ -34,6 +40,11 @@ type outgoing struct {
 	source   io.Closer
 	stopped  atomic.Bool
 	failure  atomic.Pointer[error]
+	panicked atomic.Pointer[any]
+
+	size int64
+	// end is claimed once: by a read that lets the last byte go, or by stop, after which it never goes.
+	end atomic.Int32
 }
 
 func (o *outgoing) attach(req *http.Request, a *attempt, streamed bool) {
@@ -41,14 +52,14 @@ func (o *outgoing) attach(req *http.Request, a *attempt, streamed bool) {
 		return
 	}
 	if streamed || req.ContentLength > smallStep {
-		o.watchdog, o.reading, o.source = &a.watchdog, make(chan struct{}, 1), req.Body
+		o.watchdog, o.reading, o.source, o.size = &a.watchdog, make(chan struct{}, 1), req.Body, req.ContentLength
 	}
 	reopen := req.GetBody
 	req.Body = o.watch(req.Body)
 	// net/http may move to another connection only while nothing has gone out.
 	// Past that, its silent resend would hide an attempt that may have been billed.
 	req.GetBody = func() (io.ReadCloser, error) {
-		if a.trace.sent() {
+		if a.trace.unanswered() > 0 {
 			return nil, ErrConnectionLost
 		}
 		body, err := reopen()
@@ -64,26 +75,31 @@ func (o *outgoing) watch(body io.ReadCloser) io.ReadCloser {
 	return &watchedBody{ReadCloser: body, outgoing: o}
 }
 
-// stop returns the source's failure, if there was one. After such a failure the body's end has not been sent.
-func (o *outgoing) stop() error {
+// stop tells whether the body's end never went out, and the source's failure, if there was one.
+// If the source panicked on net/http's goroutine, stop panics on the caller's.
+func (o *outgoing) stop() (unfinished bool, _ error) {
 	if o.reading == nil {
-		return nil
+		return false, nil
 	}
 	o.stopped.Store(true)
+	unfinished = o.end.CompareAndSwap(endPending, endWithheld)
 	_ = o.source.Close()
 	select {
 	case o.reading <- struct{}{}:
 		<-o.reading
 	case <-time.After(stopGrace):
 	}
-	if failure := o.failure.Load(); failure != nil {
-		return *failure
+	if panicked := o.panicked.Load(); panicked != nil {
+		panic(*panicked)
 	}
-	return nil
+	if failure := o.failure.Load(); failure != nil {
+		return unfinished, *failure
+	}
+	return unfinished, nil
 }
 
-// fail is apart from Read so that only a failure moves err to the heap.
-func (o *outgoing) fail(err error) { o.failure.Store(&err) }
+// store is a function of its own so that only a value that is stored moves to the heap.
+func store[T any](p *atomic.Pointer[T], value T) { p.Store(&value) }
 
 // watchedBody takes each read as proof that the bytes before it were sent.
 type watchedBody struct {
@@ -92,9 +108,15 @@ type watchedBody struct {
 	sent int64
 }
 
-func (b *watchedBody) Read(p []byte) (int, error) {
+func (b *watchedBody) Read(p []byte) (n int, err error) {
 	b.reading <- struct{}{}
-	defer func() { <-b.reading }()
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			store(&b.panicked, panicked)
+			n, err = 0, errStopped
+		}
+		<-b.reading
+	}()
 	if b.stopped.Load() {
 		return 0, errStopped
 	}
@@ -102,15 +124,17 @@ func (b *watchedBody) Read(p []byte) (int, error) {
 	if b.sent > largeStepAfter {
 		step = largeStep
 	}
-	n, err := b.ReadCloser.Read(p[:min(len(p), step)])
+	n, err = b.ReadCloser.Read(p[:min(len(p), step)])
 	b.sent += int64(n)
 	switch {
-	case err == io.EOF:
-		b.watchdog.sent(b.sent)
-	case err != nil:
-		b.fail(err)
-	default:
+	case err != nil && err != io.EOF:
+		store(&b.failure, err)
+	case b.sent < b.size:
 		b.watchdog.progress()
+	case !b.end.CompareAndSwap(endPending, endSent) && b.end.Load() == endWithheld:
+		return 0, errStopped
+	default:
+		b.watchdog.sent(b.sent)
 	}
 	return n, err
 }

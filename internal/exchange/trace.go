@@ -12,27 +12,40 @@ import (
 )
 
 // trace is what net/http told of a request's way out. A transport of another kind tells nothing.
+//
+// Middleware can fire the same hooks with round trips of its own, as httputil.DumpRequestOut does.
+// Those get an answer, so only a send that got none counts as lost.
 type trace struct {
-	hooks             httptrace.ClientTrace
-	sought, connected atomic.Bool
-	sends             atomic.Int32
+	hooks                       httptrace.ClientTrace
+	connecting                  atomic.Bool
+	connections, sends, answers atomic.Int32
 }
 
 func (t *trace) attach(ctx context.Context) context.Context {
 	t.hooks = httptrace.ClientTrace{
-		GetConn:      func(string) { t.sought.Store(true) },
-		GotConn:      func(httptrace.GotConnInfo) { t.connected.Store(true) },
-		WroteHeaders: func() { t.sends.Add(1) },
+		GetConn: func(string) { t.connecting.Store(true) },
+		GotConn: func(httptrace.GotConnInfo) {
+			t.connections.Add(1)
+			t.connecting.Store(false)
+		},
+		WroteHeaders:         func() { t.sends.Add(1) },
+		GotFirstResponseByte: func() { t.answers.Add(1) },
 	}
 	return httptrace.WithClientTrace(ctx, &t.hooks)
 }
 
-func (t *trace) sent() bool { return t.sends.Load() > 0 }
+func (t *trace) unanswered() int { return int(t.sends.Load() - t.answers.Load()) }
 
-func (t *trace) resends() int { return max(int(t.sends.Load())-1, 0) }
+// resends leaves out the last send, which is the attempt itself.
+func (t *trace) resends(answered bool) int {
+	if answered {
+		return max(t.unanswered(), 0)
+	}
+	return max(t.unanswered()-1, 0)
+}
 
 func (t *trace) neverConnected(err error) bool {
-	return !t.connected.Load() && (t.sought.Load() || IsCertificateError(err) || isDialError(err))
+	return t.connections.Load() <= t.answers.Load() && (t.connecting.Load() || IsCertificateError(err) || isDialError(err))
 }
 
 func isDialError(err error) bool {

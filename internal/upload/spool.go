@@ -24,7 +24,7 @@ func spool(ctx context.Context, r io.Reader, limit int64) (small []byte, file *t
 	defer chunks.Put(chunk)
 	var temp *tempFile
 	defer func() {
-		if err != nil && temp != nil {
+		if file == nil && temp != nil { // after an error, or a panic in r
 			_ = temp.Close()
 		}
 	}()
@@ -81,30 +81,18 @@ func (r contextReader) Read(p []byte) (int, error) {
 // tempFile is a private file that is gone once it is closed or its context ends.
 type tempFile struct {
 	*os.File
-	unlinked bool
-	unwatch  func() bool
+	unwatch func() bool
 }
 
 func newTempFile(ctx context.Context) (*tempFile, error) {
-	file, err := os.CreateTemp("", "fileverity-*")
+	file, err := createVanishing()
 	if err != nil {
 		return nil, err
 	}
-	// Without a name, it cannot outlive even a killed process. Windows refuses this while it is open.
-	t := &tempFile{File: file, unlinked: os.Remove(file.Name()) == nil}
-	t.unwatch = context.AfterFunc(ctx, func() { _ = t.discard() })
-	return t, nil
+	return &tempFile{File: file, unwatch: context.AfterFunc(ctx, func() { _ = file.Close() })}, nil
 }
 
 func (t *tempFile) Close() error {
 	t.unwatch()
-	return t.discard()
-}
-
-func (t *tempFile) discard() error {
-	err := t.File.Close()
-	if !t.unlinked {
-		err = errors.Join(err, os.Remove(t.Name()))
-	}
-	return err
+	return t.File.Close()
 }

@@ -1,0 +1,86 @@
+package fileverity_test
+
+import (
+	"encoding/json"
+	"testing"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fileverity/fileverity-go"
+)
+
+// wholeBody is also what release 0.1.0 marshalled each kind of result as.
+const wholeBody = `{"id":"a","status":"completed","file":{"id":"f"},"verdict":"ai","ai_fraction":0.25,"tampered":true,"big":12345678901234567890}`
+
+func roundTrip[T any](t *testing.T, value T) (back T, stored string) {
+	data, err := json.Marshal(value)
+	require.NoError(t, err)
+	require.NoError(t, json.Unmarshal(data, &back))
+	return back, string(data)
+}
+
+func TestAMarshalledResultKeepsTheBodyAndNothingOfOurs(t *testing.T) {
+	t.Parallel()
+	m := newMock(t, answers(answer(200, wholeBody, "X-Request-Id", "req_9", "Set-Cookie", "session=1")))
+	var record struct {
+		Analysis  *fileverity.Analysis
+		File      *fileverity.File
+		Detection *fileverity.TextDetection
+	}
+	record.Analysis, _ = m.CreateAnalysis(t.Context(), photo)
+	record.File, _ = m.UploadFile(t.Context(), from(fileverity.FromBytes("a", []byte("a"))))
+	record.Detection, _ = m.DetectText(t.Context(), essay)
+	record.Analysis.Status = "edited"
+
+	back, stored := roundTrip(t, record)
+	assert.NotRegexp(t, "req_9|session|fvgo-", stored)
+	assert.Equal(t, "edited", back.Analysis.Status)
+	for _, response := range []fileverity.Response{back.Analysis.Response, back.File.Response, back.Detection.Response} {
+		assert.Equal(t, fileverity.Response{Body: []byte(wholeBody)}, response)
+	}
+	zero, _ := roundTrip(t, fileverity.TextDetection{})
+	assert.Zero(t, zero)
+}
+
+type findings struct {
+	fileverity.Analysis
+	Tampered bool
+}
+
+func TestAStructThatEmbedsAResultKeepsItsOwnFields(t *testing.T) {
+	t.Parallel()
+	var plain, decoded, viaDo findings
+	require.NoError(t, json.Unmarshal([]byte(`{"id":"a","tampered":true}`), &plain))
+	require.NoError(t, fileverity.Response{Body: []byte(wholeBody)}.Decode(&decoded))
+	require.NoError(t, errorOf(newMock(t, answers(answer(200, wholeBody))).Do(t.Context(), "GET", "/analyses/a", nil, &viaDo)))
+	back, _ := roundTrip(t, decoded)
+	for _, f := range []findings{plain, decoded, viaDo, back} {
+		assert.Equal(t, "a", f.ID)
+		assert.True(t, f.Tampered)
+	}
+	assert.Equal(t, wholeBody, string(back.Response.Body)) //nolint:testifylint // byte for byte
+
+	err := fileverity.Response{Body: []byte(`{"id":"a","model":3,"tampered":"yes"}`)}.Decode(&decoded)
+	assert.ErrorContains(t, err, "Tampered", "a finding of another type is never a silent false")
+	require.NoError(t, fileverity.Response{Body: []byte("{}")}.Decode(new(struct{ *fileverity.Analysis })))
+}
+
+func TestDecodeLoadsAStoredResultOfEitherRelease(t *testing.T) {
+	t.Parallel()
+	var analysis, again fileverity.Analysis
+	var file fileverity.File
+	var detection fileverity.TextDetection
+	for _, into := range []any{&analysis, &file, &detection} {
+		require.NoError(t, fileverity.Response{Body: []byte(wholeBody)}.Decode(into))
+	}
+	whole := fileverity.Response{Body: []byte(wholeBody)}
+	assert.Equal(t, fileverity.Analysis{ID: "a", Status: "completed", Response: whole}, analysis)
+	assert.Equal(t, fileverity.File{ID: "a", Response: whole}, file)
+	assert.Equal(t, fileverity.TextDetection{Verdict: "ai", AIFraction: 0.25, Response: whole}, detection)
+
+	_, stored := roundTrip(t, analysis)
+	require.NoError(t, fileverity.Response{Body: []byte(stored)}.Decode(&again))
+	assert.Equal(t, analysis, again)
+	assert.ErrorContains(t, fileverity.Response{Body: []byte(`{"verdict":"ai"}`)}.Decode(&detection), "ai_fraction")
+}
