@@ -2,10 +2,8 @@ package fileverity
 
 import (
 	"context"
-	"errors"
 	"time"
 
-	"github.com/fileverity/fileverity-go/internal/exchange"
 	"github.com/fileverity/fileverity-go/internal/throttle"
 )
 
@@ -43,13 +41,4 @@ func (c *Client) tellThrottle(turn *throttle.Caller, v verdict, next step) time.
 		return 0 // it waits in the queue, which keeps its place and spreads the retries
 	}
 	return next.wait
-}
-
-// noteStall has the next request retire an HTTP/2 connection that was silent for a whole stall.
-func (c *Client) noteStall(f exchange.Facts) {
-	if f.Status != 0 {
-		c.lastAnswer.Store(f.Ended.UnixNano())
-	} else if errors.Is(f.Err, exchange.ErrStalled) && c.baseURL.Scheme == "https" && c.lastAnswer.Load() < f.Started.UnixNano() {
-		c.stalled.Store(true)
-	}
 }

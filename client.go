@@ -8,7 +8,6 @@ import (
 	"net/url"
 	"os"
 	"slices"
-	"sync/atomic"
 
 	"github.com/fileverity/fileverity-go/internal/exchange"
 	"github.com/fileverity/fileverity-go/internal/throttle"
@@ -26,11 +25,6 @@ type Client struct {
 
 	send func(*http.Request) (*http.Response, error)
 	pool http.RoundTripper // below the middleware
-
-	// A stall during which no call got an answer may mean that an HTTP/2 connection died silently.
-	// It sets stalled, and the next request retires the connection.
-	lastAnswer atomic.Int64
-	stalled    atomic.Bool
 }
 
 // NewClient returns a client for the API key in FILEVERITY_API_KEY and, if it is set, the base URL in
@@ -80,17 +74,13 @@ func (c *Client) connect(httpClient http.Client, middleware []func(http.RoundTri
 		}
 	}
 	if tuned != nil {
-		transport.YieldToReplacedDefault(tuned)
+		transport.Finish(tuned)
 	}
 	// With redirects off, an http.Client adds only cookies and a timeout to its transport.
-	send := httpClient.Transport.RoundTrip
+	c.send = httpClient.Transport.RoundTrip
 	if httpClient.Jar != nil || httpClient.Timeout > 0 {
 		httpClient.Transport = withoutRedirects{httpClient.Transport}
-		send = httpClient.Do
-	}
-	c.send = func(req *http.Request) (*http.Response, error) {
-		req.Close = c.stalled.Load() && c.stalled.Swap(false)
-		return send(req)
+		c.send = httpClient.Do
 	}
 	return nil
 }

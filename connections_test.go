@@ -2,6 +2,7 @@ package fileverity_test
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"log"
 	"net"
@@ -15,6 +16,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/jarcoal/httpmock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -37,12 +39,16 @@ func trusting(srv *httptest.Server) fileverity.Option {
 	})
 }
 
+func onHTTP2() fileverity.Option {
+	return tuned(func(t *http.Transport) { t.ForceAttemptHTTP2 = true })
+}
+
 func countingDials(dials *atomic.Int32, wrap func(net.Conn) net.Conn) fileverity.Option {
 	return tuned(func(t *http.Transport) {
 		dial := t.DialContext
 		t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
 			conn, err := dial(ctx, network, address)
-			if dials.Add(1) == 1 && err == nil && wrap != nil {
+			if dials.Add(1); err == nil && wrap != nil {
 				conn = wrap(conn)
 			}
 			return conn, err
@@ -98,7 +104,7 @@ func TestGoAwayUnderLoad(t *testing.T) {
 		}
 		writeAnalysis(w, r)
 	})
-	client := newClient(t, srv.URL, trusting(srv), countingDials(&dials, nil), fileverity.WithRetrySchedule(slices.Repeat(seconds(0.001), 10)...))
+	client := newClient(t, srv.URL, trusting(srv), onHTTP2(), countingDials(&dials, nil), fileverity.WithRetrySchedule(slices.Repeat(seconds(0.001), 10)...))
 	require.Zero(t, crowd(t.Context(), client, 8, 25))
 
 	distinct := 0
@@ -107,66 +113,113 @@ func TestGoAwayUnderLoad(t *testing.T) {
 	assert.Greater(t, dials.Load(), int32(3))
 }
 
-// blackHole swallows what is written to it once it is dead.
-type blackHole struct {
+// mortalConn dies once dead is set, and shows it only when it is next used: by a reset, or by silence.
+type mortalConn struct {
 	net.Conn
-	dead *atomic.Bool
+	dead   *atomic.Bool
+	silent bool
 }
 
-func (c blackHole) Write(p []byte) (int, error) {
-	if c.dead.Load() {
-		return len(p), nil
+func (c mortalConn) Write(p []byte) (int, error) {
+	if !c.dead.Load() {
+		return c.Conn.Write(p)
 	}
-	return c.Conn.Write(p)
+	if !c.silent {
+		_ = c.Close()
+	}
+	return len(p), nil
 }
 
-func TestASilentlyDeadHTTP2ConnectionIsReplaced(t *testing.T) {
+func TestTheFirstRetrySucceedsWhenThePoolHasDied(t *testing.T) {
 	t.Parallel()
-	for name, opt := range map[string]fileverity.Option{
-		"after a stall": fileverity.WithAttemptTimeout(300 * ms),
-		"by pings": tuned(func(t *http.Transport) {
-			t.HTTP2.SendPingTimeout /= 50
-			t.HTTP2.PingTimeout /= 50
-		}),
-	} {
-		t.Run(name, func(t *testing.T) {
-			t.Parallel()
-			var dead atomic.Bool
-			var dials atomic.Int32
-			srv := newHTTP2Server(t, func(w http.ResponseWriter, r *http.Request) {
-				w.Header().Set("X-Request-Id", r.Proto+" "+r.Header.Get("Idempotency-Key"))
-				writeAnalysis(w, r)
+	for name, silent := range map[string]bool{"reset": false, "silent": true} {
+		for _, method := range []string{"POST", "GET"} {
+			t.Run(name+" "+method, func(t *testing.T) {
+				t.Parallel()
+				const pooled = 16
+				var arrived sync.WaitGroup
+				var dials atomic.Int32
+				var dead atomic.Bool
+				arrived.Add(pooled)
+				client := handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+					if !dead.Load() {
+						arrived.Done()
+						arrived.Wait()
+					}
+					writeAnalysis(w, r)
+				}, countingDials(&dials, func(conn net.Conn) net.Conn {
+					if dead.Load() {
+						return conn
+					}
+					return mortalConn{conn, &dead, silent}
+				}))
+				require.Zero(t, crowd(t.Context(), client, pooled, 1))
+
+				dead.Store(true)
+				require.NoError(t, errorOf(client.Do(t.Context(), method, "/analyses", map[string]any{"POST": photo}[method], nil,
+					fileverity.WithRetrySchedule(ms), fileverity.WithAttemptTimeout(time.Second))))
 			})
-			client := newClient(t, srv.URL, trusting(srv), quickRetries(), opt,
-				countingDials(&dials, func(conn net.Conn) net.Conn { return blackHole{conn, &dead} }))
-			require.NoError(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
-
-			dead.Store(true)
-			analysis, err := client.CreateAnalysis(timeout(t, 30*time.Second), photo)
-			require.NoError(t, err)
-			assert.Equal(t, "HTTP/2.0 "+analysis.Response.IdempotencyKey, analysis.Response.RequestID)
-			assert.Greater(t, analysis.Response.Attempts, 1)
-		})
+		}
 	}
 }
 
-func TestAStallOnALiveHTTP2ConnectionDoesNotRetireIt(t *testing.T) {
+func TestACrowdSharesABoundedPoolOfHTTP1Connections(t *testing.T) {
 	t.Parallel()
-	var dials atomic.Int32
-	var client *fileverity.Client
 	srv := newHTTP2Server(t, func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodPost {
-			_, _ = client.GetAnalysis(context.WithoutCancel(r.Context()), "a") // an answer while the POST stalls
-			<-r.Context().Done()
-		}
+		w.Header().Set("X-Request-Id", r.Proto)
 		writeAnalysis(w, r)
 	})
-	client = newClient(t, srv.URL, trusting(srv), countingDials(&dials, nil), fileverity.WithRetrySchedule())
-	require.ErrorIs(t, errorOf(client.CreateAnalysis(t.Context(), photo, fileverity.WithAttemptTimeout(time.Second))), os.ErrDeadlineExceeded)
-	for range 2 {
-		require.NoError(t, errorOf(client.GetAnalysis(t.Context(), "a")))
+	analysis, err := newClient(t, srv.URL, trusting(srv)).CreateAnalysis(t.Context(), photo)
+	require.NoError(t, err)
+	assert.Equal(t, "HTTP/1.1", analysis.Response.RequestID)
+
+	var dials, arrived atomic.Int32
+	full := make(chan struct{})
+	client := handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+		if arrived.Add(1) == 512 {
+			close(full)
+		}
+		<-full
+		writeAnalysis(w, r)
+	}, countingDials(&dials, nil))
+	require.Zero(t, crowd(t.Context(), client, 2000, 1))
+	assert.EqualValues(t, 512, dials.Load())
+}
+
+// goAwayServer answers the first request on each HTTP/2 connection with a GOAWAY that disowns it.
+func goAwayServer(t *testing.T, requests *atomic.Int32) *httptest.Server {
+	const prefaceLength, headersFrame = 24, 1
+	const settings, goAway = "\x00\x00\x00\x04\x00\x00\x00\x00\x00", "\x00\x00\x08\x07\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00\x00"
+	srv := httptest.NewUnstartedServer(nil)
+	srv.EnableHTTP2, srv.Config.ErrorLog = true, log.New(io.Discard, "", 0)
+	srv.Config.TLSNextProto = map[string]func(*http.Server, *tls.Conn, http.Handler){"h2": func(_ *http.Server, conn *tls.Conn, _ http.Handler) {
+		_ = conn.SetDeadline(time.Now().Add(time.Second))
+		_, _ = io.WriteString(conn, settings)
+		_, _ = io.CopyN(io.Discard, conn, prefaceLength)
+		for frame := make([]byte, 9); errorOf(io.ReadFull(conn, frame)) == nil; {
+			_, _ = io.CopyN(io.Discard, conn, int64(frame[1])<<8|int64(frame[2]))
+			if frame[3] == headersFrame {
+				requests.Add(1)
+				_, _ = io.WriteString(conn, goAway)
+			}
+		}
+	}}
+	srv.StartTLS()
+	t.Cleanup(srv.Close)
+	return srv
+}
+
+func TestEndlessGoAwaysCostAFewSends(t *testing.T) {
+	t.Parallel()
+	var requests atomic.Int32
+	srv := goAwayServer(t, &requests)
+	client := newClient(t, srv.URL, fileverity.WithHTTPClient(srv.Client()), fileverity.WithRetrySchedule())
+	for _, call := range []func(context.Context, string, ...fileverity.CallOption) (*fileverity.Analysis, error){client.GetAnalysis, client.CancelAnalysis} {
+		_, err := call(timeout(t, 5*time.Second), "a")
+		require.ErrorContains(t, err, "connection was lost")
+		assert.Equal(t, fileverity.OutcomeUnknown, failureOf(t, err).Outcome)
+		assert.EqualValues(t, 3, requests.Swap(0))
 	}
-	assert.EqualValues(t, 1, dials.Load())
 }
 
 func TestTheProxyComesFromTheEnvironment(t *testing.T) {
@@ -178,6 +231,28 @@ func TestTheProxyComesFromTheEnvironment(t *testing.T) {
 	_, err := newClient(t, "https://unknown.invalid", quickRetries()).CreateAnalysis(t.Context(), photo)
 	require.ErrorContains(t, err, "Forbidden")
 	assert.Equal(t, fileverity.OutcomeNotRun, failureOf(t, err).Outcome)
+
+	_, err = newClient(t, "https://needs-login.invalid").CreateAnalysis(t.Context(), photo)
+	require.ErrorContains(t, err, "answered CONNECT with 407 Proxy Authentication Required")
+	assert.False(t, failureOf(t, err).Retryable())
+	assert.Equal(t, 1, failureOf(t, err).Attempts)
+}
+
+// Not parallel, since it replaces http.DefaultTransport.
+func TestAReplacedDefaultTransportIsUsed(t *testing.T) {
+	srv, passing := newServer(t), intercept(http.RoundTripper.RoundTrip)
+	before := []*fileverity.Client{newClient(t, "https://fileverity.invalid"), newClient(t, srv.URL, passing, tuned(func(*http.Transport) {}))}
+	httpmock.Activate(t)
+	httpmock.RegisterNoResponder(created())
+	for _, client := range append(before, newClient(t, "https://fileverity.invalid", passing), newClient(t, srv.URL)) {
+		require.NoError(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
+	}
+	assert.Empty(t, srv.Requests())
+
+	require.NoError(t, errorOf(srv.Client().CreateAnalysis(t.Context(), photo)))
+	httpmock.Deactivate()
+	require.NoError(t, errorOf(before[1].CreateAnalysis(t.Context(), photo)))
+	assert.Len(t, srv.Charges(), 2)
 }
 
 // Not parallel, since it counts what the whole process holds.

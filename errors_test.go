@@ -132,7 +132,7 @@ func FuzzErrorBody(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, body string) {
-		_, err := newMock(t, answers(answer(400, body))).CreateAnalysis(t.Context(), photo)
+		_, err := newMock(t, answers(answer(400, body)), quickRetries()).CreateAnalysis(t.Context(), photo)
 		failure, message := failureOf(t, err), err.Error()
 		require.Equal(t, 400, failure.StatusCode)
 		require.Equal(t, strings.ReplaceAll(body, secretKey, "[API key]"), string(failure.Body))

@@ -147,11 +147,7 @@ func TestAStalledUploadIsRetried(t *testing.T) {
 	onBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
 		srv.Inject(fvt.Stall())
 		data := randomBytes(8 << 20)
-		// Without Expect, the client is well into the body when the server stops reading.
-		client := srv.Client(intercept(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
-			req.Header.Del("Expect")
-			return next.RoundTrip(req)
-		}))
+		client := srv.Client()
 		file, err := client.UploadFile(t.Context(), from(fileverity.FromBytes("a", data)), fileverity.WithAttemptTimeout(time.Second))
 		require.NoError(t, err)
 		assert.GreaterOrEqual(t, file.Response.Attempts, 2)
@@ -178,6 +174,21 @@ func TestAnEarlyRefusalComesBackAsItsStatus(t *testing.T) {
 			assert.Equal(t, fileverity.OutcomeNotRun, failure.Outcome)
 		}
 	}
+}
+
+func TestAnUploadAsksForNoRoundTripOfItsOwn(t *testing.T) {
+	t.Parallel()
+	client := handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+		if r.Header.Get("Expect") != "" {
+			w.WriteHeader(http.StatusExpectationFailed)
+			return
+		}
+		_, _ = io.Copy(io.Discard, r.Body)
+		writeAnalysis(w, r)
+	})
+	file, err := client.UploadFile(t.Context(), from(fileverity.FromBytes("a", randomBytes(5<<20))))
+	require.NoError(t, err)
+	assert.Equal(t, 1, file.Response.Attempts)
 }
 
 // Not parallel, since it counts the allocations of the whole process.
@@ -229,7 +240,7 @@ func FuzzMultipartNames(f *testing.F) {
 		require.Equal(t, io.EOF, errorOf(form.NextPart()))
 		require.NotEmpty(t, part.FileName())
 
-		if both := fileName + partName; utf8.ValidString(both) && !strings.ContainsFunc(both, unicode.IsControl) && !strings.ContainsAny(fileName, "/:") {
+		if both := fileName + partName; utf8.ValidString(both) && !strings.ContainsFunc(both, unicode.IsControl) && !strings.ContainsAny(fileName, "/:") && !strings.Contains(both, `"`) {
 			require.Equal(t, []string{fileName, partName}, []string{part.FileName(), part.FormName()})
 		}
 	})

@@ -99,7 +99,7 @@ func TestRequestBytesAreFixed(t *testing.T) {
 	const boundary = "--f7b92b9c0fc56c0eb848ee7394174528"
 	check(boundary+"\r\nContent-Disposition: form-data; name=\"a\"\r\n\r\n1\r\n"+
 		boundary+"\r\nContent-Disposition: form-data; name=\"b\"\r\n\r\n2\r\n"+
-		boundary+"\r\nContent-Disposition: form-data; name=\"file\"; filename=\"ả \\\"x\\\"%0A.txt\"\r\n"+
+		boundary+"\r\nContent-Disposition: form-data; name=\"file\"; filename=\"ả %22x%22%0A.txt\"\r\n"+
 		"Content-Type: text/plain; charset=utf-8\r\n\r\nhello\r\n"+boundary+"--\r\n",
 		errorOf(client.UploadFile(ctx, fileverity.UploadFileParams{
 			Source: fileverity.FromBytes("ả \"x\"\n.txt", []byte("hello")), Fields: map[string]string{"b": "2", "a": "1"},

@@ -14,12 +14,7 @@ import (
 	"github.com/fileverity/fileverity-go/internal/upload"
 )
 
-const (
-	userAgent = "fileverity-go"
-
-	// Above this size, a server that refuses the request early tends to break the pipe before its answer is read.
-	expectContinueAbove = 256 << 10
-)
+const userAgent = "fileverity-go"
 
 // request is what a method wants sent. Its body is JSON, a file, or nothing.
 type request struct {
@@ -87,9 +82,6 @@ func (c *Client) httpRequest(ctx context.Context, call call) *retryablehttp.Requ
 		setBody("multipart/form-data; boundary="+boundary, form.Size(), func() (io.Reader, error) { return form.NewReader(file.progress), nil })
 	case json != nil:
 		setBody("application/json", int64(len(json)), func() (io.Reader, error) { return bytes.NewReader(json), nil })
-	}
-	if req.ContentLength > expectContinueAbove {
-		set("Expect", "100-continue")
 	}
 	return req
 }

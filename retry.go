@@ -173,7 +173,9 @@ func (c *Client) retry(ctx context.Context, call call, into result) trail {
 			deadline, _ := ctx.Deadline()
 			next := nextWait(t, call, moment{now: facts.Ended, deadline: deadline, canceled: ctx.Err() != nil, chance: rand.Float64()})
 			t, sleep = t.then(next), c.tellThrottle(&turn, v, next)
-			c.noteStall(facts)
+			if facts.PoolSuspect {
+				c.CloseIdleConnections() // or each retry would meet the next dead one
+			}
 			c.observe(ctx, call, facts, v, t)
 			return next.ending == goesOn, nil
 		},

@@ -142,7 +142,7 @@ var documented = []claim{
 var assumed = []claim{
 	{"a text is sent as text", "text.go textField", func(p *probe) error { return accepted(errorOf(p.detect(0))) }},
 	{"a file is sent in the part file", "files.go filePartName", func(p *probe) error { return accepted(errorOf(p.upload(1))) }},
-	{"a large upload may ask to continue", "request.go expectContinueAbove", func(p *probe) error {
+	{"a large upload is taken over HTTP/1.1", "internal/transport/transport.go New", func(p *probe) error {
 		return accepted(errorOf(p.client.UploadFile(p.ctx, uploadParams(1, 640))))
 	}},
 	{"a file comes back with id, under a 2xx", "files.go File", func(p *probe) error { return errorOf(p.upload(1)) }},

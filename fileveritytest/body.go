@@ -60,12 +60,16 @@ func readForm(form *multipart.Reader) (body, error) {
 		sum := hex.EncodeToString(hash.Sum(nil))
 		parts = append(parts, fmt.Sprintf("%q %s", part.FormName(), sum))
 		if part.FileName() == "" {
-			fields[part.FormName()] = value.String()
+			fields[unescapeName(part.FormName())] = value.String()
 			continue
 		}
 		upload = &Upload{
-			PartName: part.FormName(), FileName: part.FileName(), ContentType: part.Header.Get("Content-Type"),
-			Size: size, SHA256: sum, Fields: fields,
+			PartName: unescapeName(part.FormName()), FileName: unescapeName(part.FileName()),
+			ContentType: part.Header.Get("Content-Type"),
+			Size:        size, SHA256: sum, Fields: fields,
 		}
 	}
 }
+
+// unescapeName undoes how browsers write a quotation mark, which mime/multipart leaves as it is.
+func unescapeName(name string) string { return strings.ReplaceAll(name, "%22", `"`) }

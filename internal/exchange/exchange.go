@@ -42,6 +42,8 @@ type Facts struct {
 	SourceErr error
 	// Unsent is proof that the server did not get the whole request.
 	Unsent bool
+	// PoolSuspect means that a pooled connection turned out to be dead, as the others then often are.
+	PoolSuspect bool
 	// Resends counts the times that net/http lost the request and sent it again by itself.
 	Resends        int
 	Started, Ended time.Time
@@ -103,7 +105,7 @@ func HideRedirect(resp *http.Response) {
 func (a *attempt) run(e *Exchange, original *http.Request) (*http.Response, Facts) {
 	ctx := a.watchdog.start(original.Context(), e.Patience, e.Cutoff)
 	defer a.watchdog.stop()
-	req := original.Clone(a.trace.attach(ctx)) // middleware may change it, and the next attempt must not see that
+	req := original.Clone(a.trace.attach(ctx, &a.watchdog)) // middleware may change it, and the next attempt must not see that
 	a.outgoing.attach(req, a, e.Streamed)
 
 	f := Facts{Started: a.watchdog.started}
@@ -118,6 +120,7 @@ func (a *attempt) run(e *Exchange, original *http.Request) (*http.Response, Fact
 	}
 	f.Unsent, f.SourceErr = a.outgoing.stop()
 	f.Unsent = f.Unsent || f.Status == 0 && a.trace.neverConnected(err)
+	f.PoolSuspect = f.Status == 0 && !f.Interrupted && f.SourceErr == nil && a.trace.reused.Load()
 	f.Resends, f.Ended = a.trace.resends(f.Status != 0), time.Now()
 	return resp, f
 }
@@ -139,7 +142,7 @@ func (e *Exchange) send(ctx context.Context, req *http.Request) (resp *http.Resp
 func reason(err, endedBy error) error {
 	var urlErr *url.Error
 	switch {
-	case errors.Is(endedBy, ErrStalled), errors.Is(endedBy, ErrCutoff):
+	case errors.Is(endedBy, ErrStalled), errors.Is(endedBy, ErrCutoff), errors.Is(endedBy, ErrConnectionLost):
 		return endedBy
 	case errors.As(err, &urlErr):
 		return urlErr.Err // its own text repeats the URL, query and all

@@ -17,16 +17,27 @@ import (
 // Those get an answer, so only a send that got none counts as lost.
 type trace struct {
 	hooks                       httptrace.ClientTrace
-	connecting                  atomic.Bool
+	connecting, reused          atomic.Bool
 	connections, sends, answers atomic.Int32
 }
 
-func (t *trace) attach(ctx context.Context) context.Context {
+// maxSends bounds net/http's own resends of a request with no body. On HTTP/2 it has no limit and no wait.
+const maxSends = 3
+
+func (t *trace) attach(ctx context.Context, dog *watchdog) context.Context {
 	t.hooks = httptrace.ClientTrace{
-		GetConn: func(string) { t.connecting.Store(true) },
-		GotConn: func(httptrace.GotConnInfo) {
+		GetConn: func(string) {
+			if t.connecting.Store(true); t.connections.Load()-t.answers.Load() >= maxSends {
+				dog.cancel(ErrConnectionLost)
+			}
+		},
+		GotConn: func(info httptrace.GotConnInfo) {
 			t.connections.Add(1)
 			t.connecting.Store(false)
+			if info.Reused {
+				t.reused.Store(true)
+			}
+			dog.progress()
 		},
 		WroteHeaders:         func() { t.sends.Add(1) },
 		GotFirstResponseByte: func() { t.answers.Add(1) },

@@ -16,7 +16,7 @@ const (
 )
 
 func dial(ctx context.Context, network, address string) (net.Conn, error) {
-	dialer := net.Dialer{Timeout: 30 * time.Second, Control: limitUnsent}
+	dialer := net.Dialer{Timeout: connectTimeout, Control: limitUnsent}
 	conn, err := dialer.DialContext(ctx, network, address)
 	if err != nil {
 		return nil, err

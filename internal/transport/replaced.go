@@ -2,10 +2,9 @@ package transport
 
 import "net/http"
 
-// YieldToReplacedDefault makes t pass its requests to http.DefaultTransport whenever that is not an *http.Transport.
-// A test that has put a mock there must not reach the network. Call it once t's settings are final.
-func YieldToReplacedDefault(t *http.Transport) {
-	t.Clone() // which sets up HTTP/2, if t is to have it
+// yieldToReplacedDefault makes t pass its requests to http.DefaultTransport whenever that is not an *http.Transport.
+// A test that has put a mock there must not reach the network.
+func yieldToReplacedDefault(t *http.Transport) {
 	for _, scheme := range []string{"http", "https"} {
 		func() {
 			defer func() { _ = recover() }() // the scheme is taken, by the user's middleware or by HTTP/2

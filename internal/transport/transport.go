@@ -3,30 +3,42 @@ package transport
 
 import (
 	"net/http"
+	"slices"
 	"time"
 )
 
 const (
-	idleConnections = 1024
+	// maxConnections keeps a crowd from using up descriptors, here or at a proxy. Further calls wait for a free one.
+	maxConnections = 512
 
 	// Load balancers commonly drop idle connections at 60 s. Closing first keeps a request from racing with that.
 	idleTimeout = 50 * time.Second
 
-	// Without pings, every retry reuses an HTTP/2 connection that died silently.
-	pingTimeout = 15 * time.Second
+	// A handshake may have to share a slow link with uploads.
+	connectTimeout = 30 * time.Second
 )
 
-// New returns a transport with a pool of its own.
+// New returns a transport with a pool of its own. It speaks HTTP/1.1: docs/architecture.md says why.
 func New() *http.Transport {
 	return &http.Transport{
 		Proxy:                  http.ProxyFromEnvironment,
 		OnProxyConnectResponse: checkTunnel,
 		DialContext:            dial,
-		ForceAttemptHTTP2:      true,
-		MaxIdleConnsPerHost:    idleConnections,
+		MaxConnsPerHost:        maxConnections,
+		MaxIdleConnsPerHost:    maxConnections,
 		IdleConnTimeout:        idleTimeout,
-		TLSHandshakeTimeout:    10 * time.Second,
-		ExpectContinueTimeout:  time.Second,
-		HTTP2:                  &http.HTTP2Config{SendPingTimeout: pingTimeout, PingTimeout: pingTimeout},
+		TLSHandshakeTimeout:    connectTimeout,
+		ExpectContinueTimeout:  time.Second, // for middleware that adds Expect
 	}
+}
+
+// Finish readies t for use, once middleware has had its chance to change it.
+func Finish(t *http.Transport) {
+	t.Clone() // which sets up HTTP/2, if middleware asked for it
+	// A TLS configuration that came from another transport may offer a protocol that this one does not speak.
+	if config := t.TLSClientConfig; config != nil && t.TLSNextProto["h2"] == nil && slices.Contains(config.NextProtos, "h2") {
+		t.TLSClientConfig = config.Clone()
+		t.TLSClientConfig.NextProtos = nil
+	}
+	yieldToReplacedDefault(t)
 }

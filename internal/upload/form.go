@@ -44,15 +44,16 @@ func (f *Form) Size() int64 {
 	return int64(len(f.head)+len(f.tail)) + f.content.size
 }
 
-// quote makes a quoted string of UTF-8, as RFC 7578 asks. Bytes that a header cannot hold are percent-encoded.
+// quote writes a name in UTF-8, as browsers do: a quotation mark, and bytes that a header cannot hold, are percent-encoded.
+// A backslash is doubled, or many parsers would take it as escaping whatever follows, even the closing quote.
 func quote(s string) string {
 	quoted := append(make([]byte, 0, len(s)+2), '"')
 	for len(s) > 0 {
 		r, width := utf8.DecodeRuneInString(s)
 		switch {
-		case r == '"' || r == '\\':
+		case r == '\\':
 			quoted = append(quoted, '\\', s[0])
-		case r < ' ' || r == 0x7f || r == utf8.RuneError && width == 1:
+		case r == '"' || r < ' ' || r == 0x7f || r == utf8.RuneError && width == 1:
 			quoted = fmt.Appendf(quoted, "%%%02X", s[0])
 		default:
 			quoted = append(quoted, s[:width]...)
