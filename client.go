@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"context"
 	"errors"
+	"log/slog"
 	"net/http"
 	"net/url"
 	"os"
@@ -21,6 +22,8 @@ type Client struct {
 	baseURL   *url.URL
 	defaults  settings
 	observers []func(context.Context, Attempt)
+	loggers   []*slog.Logger
+	journal   Journal
 	throttle  throttle.Throttle
 
 	send func(*http.Request) (*http.Response, error)
@@ -51,7 +54,7 @@ func (cfg *config) build(opts []Option) (client *Client, err error) {
 			return nil, err
 		}
 	}
-	client = &Client{defaults: cfg.settings, observers: cfg.observers}
+	client = &Client{defaults: cfg.settings, observers: cfg.observers, loggers: cfg.loggers, journal: cfg.journal}
 	if client.apiKey, err = parseAPIKey(cfg.apiKey); err != nil {
 		return nil, err
 	}
@@ -102,13 +105,23 @@ func invoke[R result](ctx context.Context, c *Client, req request, opts []CallOp
 	return perform(ctx, c, call, into)
 }
 
-// perform is the path from a call whose key is fixed. SubmitFile and WaitForAnalysis take it more than once.
-func perform[R result](ctx context.Context, c *Client, call call, into R) (none R, _ error) {
+// perform is the rest of the path, once the call's settings are fixed. SubmitFile takes it twice.
+func perform[R result](ctx context.Context, c *Client, call call, into R) (R, error) {
 	call, t := call.openFile(ctx)
-	if t.ending == goesOn {
-		defer call.file.close()
-		t = c.retry(ctx, call, into)
+	if t.ending != goesOn {
+		return conclude(ctx, c, call, t, into)
 	}
+	defer call.file.close()
+
+	call, claim, t := c.claim(ctx, call, into)
+	if t.ending == goesOn {
+		t = c.retry(ctx, call, t, into)
+		t = c.settle(ctx, claim, t)
+	}
+	return conclude(ctx, c, call, t, into)
+}
+
+func conclude[R result](ctx context.Context, c *Client, call call, t trail, into R) (none R, _ error) {
 	if !t.last.ok {
 		return none, c.newError(ctx, call, t)
 	}

@@ -38,6 +38,8 @@ const (
 	ErrUnexpectedResponse Code = "client_unexpected_response"
 	// ErrKeyExpired means that the idempotency key is too old to prevent a second charge.
 	ErrKeyExpired Code = "client_idempotency_key_expired"
+	// ErrJournal means that the journal could not be read or written, so the request was not sent. It is retryable.
+	ErrJournal Code = "client_journal"
 	// ErrAnalysisFailed means that the analysis that was waited for failed.
 	ErrAnalysisFailed Code = "client_analysis_failed"
 	// ErrAnalysisCanceled means that the analysis that was waited for was cancelled.
@@ -47,7 +49,7 @@ const (
 )
 
 var clientCodes = []Code{
-	ErrInvalidArgument, ErrUnexpectedResponse, ErrKeyExpired, ErrAnalysisFailed, ErrAnalysisCanceled, ErrUnknownStatus,
+	ErrInvalidArgument, ErrUnexpectedResponse, ErrKeyExpired, ErrJournal, ErrAnalysisFailed, ErrAnalysisCanceled, ErrUnknownStatus,
 }
 
 // Outcome says whether a failed call ran, over all of its attempts. It says nothing of earlier calls
@@ -97,6 +99,7 @@ type Error struct {
 	FileID string
 
 	method, path string
+	hasIntent    bool
 	cause        error
 	// retryable is nil in an Error that a user built, which then goes by its status and code.
 	retryable *bool
@@ -108,7 +111,7 @@ func (e *Error) Retryable() bool {
 	case e.retryable != nil:
 		return *e.retryable
 	case slices.Contains(clientCodes, e.Code):
-		return false
+		return e.Code == ErrJournal
 	}
 	return e.StatusCode == 0 && e.Code == "" || transient(e.StatusCode, e.Code, e.RetryAfter > 0)
 }
@@ -163,6 +166,9 @@ func (e *Error) advice() string {
 	if e.IdempotencyKey != "" {
 		key = fmt.Sprintf("idempotency key %q", e.IdempotencyKey)
 	}
+	if e.hasIntent {
+		key = "the same intent (" + key + ")"
+	}
 	keyless := e.method != "" && e.method != http.MethodPost
 	again := "call again"
 	if e.RetryAfter > 0 {
@@ -170,6 +176,12 @@ func (e *Error) advice() string {
 	}
 
 	switch {
+	case e.Code == ErrJournal:
+		return "fix the journal if this lasts, and " + again
+	case e.Code == ErrKeyExpired && e.hasIntent:
+		return fmt.Sprintf("find out whether the request with idempotency key %q ran: ReleaseIntent accepts one more charge at most", e.IdempotencyKey)
+	case e.Code == ErrIdempotencyMismatch && e.hasIntent:
+		return "send the request that this intent was first used for, or use another name only if this is a new intent"
 	case e.Code == ErrKeyExpired:
 		return "find out whether the request with " + key + " ran before using a new key"
 	case e.Code == ErrIdempotencyMismatch:
@@ -248,7 +260,8 @@ func (c *Client) newError(ctx context.Context, call call, t trail) error {
 		StatusCode: v.response.StatusCode, RequestID: v.response.RequestID, Header: v.response.Header, Body: v.response.Body,
 		Code: v.code, Message: c.apiKey.redact(v.message), cause: c.apiKey.redactError(v.cause),
 		Outcome: v.outcome, retryable: &v.retryable, RetryAfter: t.wait, Attempts: t.attempts,
-		IdempotencyKey: call.key.value, FileID: call.fileID, method: call.method, path: c.apiKey.redact(call.escapedPath),
+		IdempotencyKey: call.key.value, FileID: call.fileID, hasIntent: call.intent != nil,
+		method: call.method, path: c.apiKey.redact(call.escapedPath),
 	}
 }
 

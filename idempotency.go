@@ -7,6 +7,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"fmt"
+	"slices"
 	"strings"
 	"time"
 
@@ -48,16 +49,19 @@ func markOf(id uuid.UUID) []byte {
 // The key is "fvd1-" and the SHA-256, in lower-case hex, of each part's length (8 bytes, big-endian) and bytes in turn.
 // With no parts, or only empty ones, nothing identifies an intent: the result is "", which every call refuses.
 func DeriveIdempotencyKey(parts ...string) string {
-	hash, total := sha256.New(), 0
-	for _, part := range parts {
-		hash.Write(binary.BigEndian.AppendUint64(nil, uint64(len(part))))
-		hash.Write([]byte(part))
-		total += len(part)
-	}
-	if total == 0 {
+	if !slices.ContainsFunc(parts, func(part string) bool { return part != "" }) {
 		return ""
 	}
-	return derivedKeyPrefix + hex.EncodeToString(hash.Sum(nil))
+	return derivedKeyPrefix + hashParts(parts...)
+}
+
+func hashParts(parts ...string) string {
+	framed := make([]byte, 0, 256)
+	for _, part := range parts {
+		framed = append(binary.BigEndian.AppendUint64(framed, uint64(len(part))), part...)
+	}
+	sum := sha256.Sum256(framed)
+	return hex.EncodeToString(sum[:])
 }
 
 // stampedUUID starts with now in milliseconds. uuid.NewV7 will not do: it never goes back in time,
@@ -78,10 +82,10 @@ func timeInKey(key string) time.Time {
 	return time.Time{}
 }
 
-// idempotencyKey is a key and the last moment to send it, which is zero if its first use is unknown.
+// idempotencyKey is a key, its first use, and the last moment to send it. Both times are zero if its age is unknown.
 type idempotencyKey struct {
-	value   string
-	expires time.Time
+	value              string
+	firstUsed, expires time.Time
 }
 
 func keyFirstUsedAt(value string, first time.Time) idempotencyKey {
@@ -89,21 +93,21 @@ func keyFirstUsedAt(value string, first time.Time) idempotencyKey {
 		return idempotencyKey{value: value}
 	}
 	// Round drops the monotonic clock, which stands still while a machine sleeps.
-	return idempotencyKey{value, first.Round(0).Add(keyLifetime - clockSkewMargin)}
+	return idempotencyKey{value, first, first.Round(0).Add(keyLifetime - clockSkewMargin)}
 }
 
 func (k idempotencyKey) expiredAt(t time.Time) bool {
 	return !k.expires.IsZero() && !t.Before(k.expires)
 }
 
-// chooseKey returns the key of a POST: the caller's, or a new one.
-func (s callSettings) chooseKey(secret apiKey) (idempotencyKey, error) {
+func newTimedKey(now time.Time) idempotencyKey {
+	return keyFirstUsedAt(timedKeyPrefix+stampedUUID(now, 7).String(), now)
+}
+
+// chosenKey returns the key that the call's options give, if they give one.
+func (s callSettings) chosenKey(secret apiKey) (idempotencyKey, error) {
 	if s.givenKey == nil {
-		if s.keyFirstUsed != nil {
-			return idempotencyKey{}, errors.New("WithKeyFirstUsed has no key to apply to: pass WithIdempotencyKey too")
-		}
-		now := time.Now()
-		return keyFirstUsedAt(timedKeyPrefix+stampedUUID(now, 7).String(), now), nil
+		return idempotencyKey{}, must(s.keyFirstUsed == nil, "WithKeyFirstUsed has no key to apply to: pass WithIdempotencyKey too")
 	}
 	key := *s.givenKey
 	if err := checkIdempotencyKey(key, secret); err != nil {

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log/slog"
 	"net/http"
+	"reflect"
 	"slices"
 	"time"
 )
@@ -29,6 +30,8 @@ type config struct {
 	httpClient      http.Client
 	middleware      []func(http.RoundTripper) http.RoundTripper
 	observers       []func(context.Context, Attempt)
+	loggers         []*slog.Logger
+	journal         Journal
 	settings        settings
 }
 
@@ -50,6 +53,7 @@ type callSettings struct {
 	settings
 	givenKey     *string
 	keyFirstUsed *time.Time
+	intent       []string // nil without WithIntent
 }
 
 func (s settings) with(opts []CallOption) (callSettings, error) {
@@ -90,6 +94,11 @@ func (o clientOption) applyToClient(c *config) error     { return o(c) }
 func (o callOption) applyToCall(c *callSettings) error   { return o(c) }
 func (o sharedOption) applyToClient(c *config) error     { return o(&c.settings) }
 func (o sharedOption) applyToCall(c *callSettings) error { return o(&c.settings) }
+
+func isNil(value any) bool {
+	v := reflect.ValueOf(value)
+	return value == nil || v.Kind() == reflect.Pointer && v.IsNil()
+}
 
 func must(ok bool, problem string) error {
 	if ok {
@@ -138,10 +147,12 @@ func WithMiddleware(wrap func(http.RoundTripper) http.RoundTripper) Option {
 }
 
 // WithLogger writes one record for each attempt, with the caller's context: Info for a success, Warn for a failure.
+// It writes an Error when the journal cannot record how a call ended.
 // No record holds the API key, a text, a file or the service's message. Without a logger the client is silent.
 func WithLogger(logger *slog.Logger) Option {
 	return clientOption(func(c *config) error {
 		c.observers = append(c.observers, func(ctx context.Context, a Attempt) { a.log(ctx, logger) })
+		c.loggers = append(c.loggers, logger)
 		return must(logger != nil, "WithLogger: the logger is nil: pass one, or leave the option out")
 	})
 }
@@ -230,6 +241,29 @@ func WithExtraStatuses(unfinished, completed []string) SharedOption {
 				return fmt.Errorf("WithExtraStatuses: completed status %q is empty or is also listed as unfinished: remove it", status)
 			}
 		}
+		return nil
+	})
+}
+
+// WithJournal gives the client a memory that outlives the process and the service's 24 hours, for calls that have
+// [WithIntent]. A journal serves one workspace: tenants who share one put the tenant in each name.
+func WithJournal(journal Journal) Option {
+	return clientOption(func(c *config) error {
+		c.journal = journal
+		return must(!isNil(journal), "WithJournal: the journal is nil: pass one, or leave the option out")
+	})
+}
+
+// WithIntent names what a POST is for, such as ("claim-photo", claimID). One name is one request, billed once:
+// any later call with it, from any process and at any time, gets the same answer. It needs [WithJournal].
+//
+// The parts are compared byte for byte. None may be empty or come from the clock, and together they may have 4,096 bytes.
+// With [WithIdempotencyKey] and [WithKeyFirstUsed] too, the journal takes over a key that is already in use.
+// A call that is not a POST ignores it.
+func WithIntent(name ...string) CallOption {
+	name = append([]string{}, name...)
+	return callOption(func(s *callSettings) error {
+		s.intent = name
 		return nil
 	})
 }

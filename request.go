@@ -2,12 +2,14 @@ package fileverity
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
 	"errors"
 	"io"
 	"net/http"
+	"time"
 
 	"github.com/hashicorp/go-retryablehttp"
 
@@ -15,6 +17,8 @@ import (
 )
 
 const userAgent = "fileverity-go"
+
+var errNilContext = errors.New("ctx is nil: pass a context")
 
 // request is what a method wants sent. Its body is JSON, a file, or nothing.
 type request struct {
@@ -34,19 +38,34 @@ type call struct {
 	request
 	callSettings
 	key idempotencyKey
+	// ownKey is the key of WithIdempotencyKey under an intent, where the journal decides which key is sent.
+	ownKey idempotencyKey
+
+	// For the create of SubmitFile under an intent: its file, and the entry as it was before the upload.
+	submission *submission
+	looked     claim
 }
 
 // newCall applies the options and fixes the key.
 func (c *Client) newCall(ctx context.Context, req request, opts []CallOption) (call, error) {
 	s, err := c.defaults.with(opts)
 	made := call{request: req, callSettings: s}
-	if err == nil && req.method == http.MethodPost {
-		made.key, err = s.chooseKey(c.apiKey)
+	switch {
+	case ctx == nil:
+		err = errNilContext
+	case err != nil:
+	case req.method != http.MethodPost:
+		made.intent = nil // so that one list of options can serve a create and the wait for it
+	case s.intent != nil:
+		made.ownKey, err = s.chosenKey(c.apiKey)
+		made.key.value = cmp.Or(made.ownKey.value, DeriveIdempotencyKey(s.intent...))
+		err = cmp.Or(c.checkJournal(ctx), checkName(s.intent, c.apiKey), err)
+	case s.givenKey != nil || s.keyFirstUsed != nil:
+		made.key, err = s.chosenKey(c.apiKey)
+	default:
+		made.key = newTimedKey(time.Now())
 	}
-	if ctx == nil {
-		err = errors.New("ctx is nil: pass a context")
-	}
-	return made, errors.Join(err, req.problem)
+	return made, cmp.Or(err, req.problem)
 }
 
 // httpRequest is the request of every attempt.

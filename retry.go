@@ -146,9 +146,8 @@ func nextWait(t trail, call call, at moment) step {
 	return step{goesOn, wait}
 }
 
-// retry runs go-retryablehttp's loop over the call, and returns the trail of its attempts. A success is decoded into into.
-func (c *Client) retry(ctx context.Context, call call, into result) trail {
-	var t trail
+// retry runs go-retryablehttp's loop over the call, and adds its attempts to the trail. A success is decoded into into.
+func (c *Client) retry(ctx context.Context, call call, t trail, into result) trail {
 	var sleep time.Duration
 	turn := throttle.Caller{Resource: call.gate, Born: time.Now(), Patience: call.maxRetryAfter}
 	admit := func(*http.Request) error {

@@ -7,7 +7,6 @@ import (
 	"fmt"
 	"io"
 	"path/filepath"
-	"reflect"
 	"regexp"
 	"strings"
 
@@ -39,7 +38,7 @@ func FromBytes(name string, data []byte) Source {
 // anything is sent: into memory below 256 KiB, and otherwise into a private temporary file that is gone when the call
 // returns, up to [WithMaxSpoolBytes]. To repeat a call with a stream that large, open it again for a new Source.
 func FromReader(name string, r io.Reader) Source {
-	if v := reflect.ValueOf(r); r == nil || v.Kind() == reflect.Pointer && v.IsNil() {
+	if isNil(r) {
 		return Source{}
 	}
 	return Source{name: baseName(name), content: upload.FromReader(r)}
@@ -67,13 +66,13 @@ type filePart struct {
 
 // openFile makes the call's file, if it has one, ready to be sent. The trail has an ending if the call cannot go on.
 func (c call) openFile(ctx context.Context) (call, trail) {
-	if c.file == nil {
+	if c.file == nil || c.file.content != nil {
 		return c, trail{}
 	}
 	var err error
 	opened, ending := *c.file, c.lapse(ctx) // before a stream is used up for nothing
 	if ending == goesOn {
-		if opened.content, err = opened.source.Open(ctx, c.maxSpoolBytes); err == nil {
+		if opened.content, err = opened.source.Open(ctx, c.maxSpoolBytes, c.intent != nil); err == nil {
 			c.file = &opened
 			return c, trail{}
 		}

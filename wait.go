@@ -34,8 +34,7 @@ func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOpt
 	var last *Analysis
 	for interval := poll.firstPoll; ; interval += min(interval/2, poll.longestPoll-interval) {
 		analysis := &Analysis{}
-		t := c.retry(ctx, poll, analysis)
-		t.mayHaveRun = t.mayHaveRun || last != nil // the analysis exists, so "not run" would mislead
+		t := c.retry(ctx, poll, trail{mayHaveRun: last != nil}, analysis) // once the analysis exists, so "not run" would mislead
 		if !t.last.ok {
 			return last, c.newError(ctx, poll, t)
 		}

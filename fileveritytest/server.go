@@ -30,6 +30,7 @@ type Server struct {
 	URL string
 
 	http      *httptest.Server
+	pipes     *pipeListener // nil unless it is in memory
 	closing   chan struct{}
 	closeOnce sync.Once
 
@@ -43,22 +44,32 @@ type Server struct {
 }
 
 // Option configures [NewServer].
-type Option struct{ apply func(*httptest.Server) }
+type Option struct{ apply func(*setup) }
+
+type setup struct{ http2, inMemory bool }
 
 // WithHTTP2 serves HTTP/2 over TLS in place of plain HTTP/1.1. Only [Server.Client] trusts its certificate.
-func WithHTTP2() Option {
-	return Option{func(s *httptest.Server) { s.EnableHTTP2 = true }}
-}
+func WithHTTP2() Option { return Option{func(s *setup) { s.http2 = true }} }
+
+// WithInMemory opens no socket, so the server runs inside a testing/synctest bubble and shares its clock.
+// Only [Server.Client] and [Server.Handler] reach it.
+func WithInMemory() Option { return Option{func(s *setup) { s.inMemory = true }} }
 
 // NewServer starts a server. Close it when the test ends.
 func NewServer(opts ...Option) *Server {
-	s := &Server{closing: make(chan struct{}), keys: map[scopedKey]*keyRecord{}, service: newService()}
-	s.http = httptest.NewUnstartedServer(s.routes())
-	s.http.Config.ErrorLog = log.New(io.Discard, "", 0) // clients that hang up are the point here
+	var chosen setup
 	for _, opt := range opts {
-		opt.apply(s.http)
+		opt.apply(&chosen)
 	}
-	if s.http.EnableHTTP2 {
+	s := &Server{closing: make(chan struct{}), keys: map[scopedKey]*keyRecord{}, service: newService()}
+	if chosen.inMemory {
+		s.pipes = newPipeListener()
+		s.http = &httptest.Server{Listener: s.pipes, Config: &http.Server{Handler: s.routes()}}
+	} else {
+		s.http = httptest.NewUnstartedServer(s.routes())
+	}
+	s.http.Config.ErrorLog = log.New(io.Discard, "", 0) // clients that hang up are the point here
+	if s.http.EnableHTTP2 = chosen.http2; chosen.http2 {
 		s.http.StartTLS()
 	} else {
 		s.http.Start()
@@ -66,6 +77,10 @@ func NewServer(opts ...Option) *Server {
 	s.URL = s.http.URL + basePath
 	return s
 }
+
+// Handler serves the API below /v1, with this server's keys, faults and ledger, for an http.Server of your own.
+// A fault that drops the connection panics with http.ErrAbortHandler, which net/http expects.
+func (s *Server) Handler() http.Handler { return s.http.Config.Handler }
 
 // Close stops the server and ends the requests that it is holding.
 func (s *Server) Close() {
@@ -93,6 +108,9 @@ func (s *Server) Client(opts ...fileverity.Option) *fileverity.Client {
 	if s.http.EnableHTTP2 {
 		direct.TLSClientConfig, direct.ForceAttemptHTTP2 = s.http.Client().Transport.(*http.Transport).TLSClientConfig.Clone(), true
 	}
+	if s.pipes != nil {
+		direct.DialContext = s.pipes.dial
+	}
 	defaults = append(defaults, fileverity.WithHTTPClient(&http.Client{Transport: direct}))
 	client, err := fileverity.NewClient(slices.Concat(defaults, opts)...)
 	if err != nil {
@@ -101,7 +119,8 @@ func (s *Server) Client(opts ...fileverity.Option) *fileverity.Client {
 	return client
 }
 
-// Advance moves the server's clock forward, which ages its idempotency keys. A client's clock does not move.
+// Advance moves the server's clock forward, which ages its idempotency keys. A client's clock does not move:
+// for one clock that all share, use [WithInMemory] under testing/synctest.
 func (s *Server) Advance(d time.Duration) {
 	s.mu.Lock()
 	defer s.mu.Unlock()

@@ -2,6 +2,8 @@ package upload
 
 import (
 	"context"
+	"crypto/sha256"
+	"encoding/hex"
 	"errors"
 	"hash/crc32"
 	"io"
@@ -31,38 +33,51 @@ type fingerprint struct {
 
 // Content is an opened Source. Any number of readers can go through it at once.
 type Content struct {
+	// SHA256 is in lower-case hex, and is set only if Open was asked for it.
+	SHA256 string
+
 	*fingerprint
+	spooled bool // nobody else can change it
 	data    io.ReaderAt
 	file    statter
 	leading []byte // the first bytes, which tell the type
 	closers []io.Closer
 }
 
-// Close releases what Open acquired.
+// Close releases what Open acquired. A second call does nothing.
 func (c *Content) Close() {
 	for _, closer := range c.closers {
 		_ = closer.Close() // nothing written to these is needed any more
 	}
+	c.closers = nil
 }
 
 // establish makes sure that a change during the upload will be seen. A settled file's size and time show one;
-// anything else is read once beforehand, for its checksum.
-func (c *Content) establish(ctx context.Context) error {
+// anything else is read once beforehand, for its checksum. So is whatever is to be hashed.
+func (c *Content) establish(ctx context.Context, hashed bool) error {
 	if err := c.checkFileInfo(); err != nil {
 		return err
 	}
-	if c.checksum.Load() != 0 || c.info != nil && time.Since(c.info.ModTime()) > mtimeTick {
+	if !hashed && (c.spooled || c.checksum.Load() != 0 || c.info != nil && time.Since(c.info.ModTime()) > mtimeTick) {
 		return nil
 	}
+	hash := sha256.New()
 	chunk := chunks.Get().(*[chunkSize]byte)
 	defer chunks.Put(chunk)
 	for pass := (contentReader{Content: c}); pass.offset < c.size; {
 		if err := ctx.Err(); err != nil {
 			return err
 		}
-		if _, err := pass.read(chunk[:]); err != nil {
+		n, err := pass.read(chunk[:])
+		if err != nil {
 			return err
 		}
+		if hashed {
+			hash.Write(chunk[:n])
+		}
+	}
+	if hashed {
+		c.SHA256 = hex.EncodeToString(hash.Sum(nil))
 	}
 	return nil
 }

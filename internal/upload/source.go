@@ -36,18 +36,25 @@ func FromPath(path string) *Source { return &Source{path: path} }
 func FromReader(r io.Reader) *Source { return &Source{reader: r} }
 
 // Open makes the bytes ready for sending, and returns as soon as ctx ends, even if the source is blocked.
-// What cannot be read twice is spooled, up to maxSpool bytes.
-func (s *Source) Open(ctx context.Context, maxSpool int64) (*Content, error) {
-	return detach.Run(ctx, func() (*Content, error) {
+// What cannot be read twice is spooled, up to maxSpool bytes. If hashed is set, the content comes with its SHA256.
+func (s *Source) Open(ctx context.Context, maxSpool int64, hashed bool) (*Content, error) {
+	return detach.Run(ctx, func() (_ *Content, err error) {
 		content, err := s.open(ctx, maxSpool)
 		if err != nil {
 			return nil, err
 		}
-		if content.leading, err = content.readAt(make([]byte, sniffLength), 0); err != nil {
-			content.Close()
+		ready := false
+		defer func() {
+			if !ready { // after an error, or a panic in the caller's reader
+				content.Close()
+			}
+		}()
+		if err := content.establish(ctx, hashed); err != nil {
 			return nil, err
 		}
-		return content, nil
+		content.leading, err = content.readAt(make([]byte, sniffLength), 0)
+		ready = err == nil
+		return content, err
 	}, (*Content).Close)
 }
 
@@ -114,10 +121,6 @@ func (s *Source) contentOf(ctx context.Context, r io.Reader, maxSpool int64) (*C
 		}
 		content.data, content.closers = s.seeking, []io.Closer{s.seeking}
 	}
-	if err := content.establish(ctx); err != nil {
-		content.Close()
-		return nil, err
-	}
 	return content, nil
 }
 
@@ -131,7 +134,7 @@ func (s *Source) spooled(ctx context.Context, r io.Reader, maxSpool int64) (*Con
 	case err != nil:
 		return nil, err
 	case file != nil:
-		return &Content{data: file, fingerprint: &fingerprint{size: size}, closers: []io.Closer{file}}, nil
+		return &Content{data: file, fingerprint: &fingerprint{size: size}, closers: []io.Closer{file}, spooled: true}, nil
 	}
 	// What fits in memory is kept, so the Source can be used again.
 	s.reader, s.spent = bytes.NewReader(small), false
