@@ -13,6 +13,9 @@ const (
 	testPrefix = "fv_test_"
 	bearer     = "Bearer "
 	redacted   = "[API key]"
+
+	// testServerKey is fileveritytest.APIKey, which is no secret.
+	testServerKey = "fv_test_fileveritytest"
 )
 
 // apiKey returns the Authorization header. It is a function so that no printer, however deep it reflects, can show it.

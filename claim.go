@@ -125,7 +125,7 @@ func (c *Client) settle(ctx context.Context, held claim, t trail) trail {
 		}
 	case t.ending == expired && !settled.record.key().expires.Equal(held.record.key().expires):
 		// The doubt that ran out is gone, so the next call will not be refused.
-		t.last.retryable, t.step = true, step{finished, t.last.retryAfter}
+		t.last.retryable, t.step = true, step{ending: finished, wait: t.last.retryAfter}
 		if t.last.response.StatusCode == 0 && t.last.cause == nil {
 			t.last.message = "the call was held up for longer than its key lasts"
 		}

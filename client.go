@@ -3,97 +3,77 @@ package fileverity
 import (
 	"cmp"
 	"context"
-	"errors"
-	"log/slog"
 	"net/http"
 	"net/url"
 	"os"
 	"slices"
+	"sync/atomic"
 
-	"github.com/fileverity/fileverity-go/internal/exchange"
 	"github.com/fileverity/fileverity-go/internal/throttle"
-	"github.com/fileverity/fileverity-go/internal/transport"
 )
 
 // Client calls the Fileverity API. It is safe for concurrent use. Make one and share it,
 // so that all calls share its connections and its view of the rate limit.
 type Client struct {
-	apiKey    apiKey
-	baseURL   *url.URL
-	defaults  settings
-	observers []func(context.Context, Attempt)
-	loggers   []*slog.Logger
-	journal   Journal
-	throttle  throttle.Throttle
+	config
+	apiKey  apiKey
+	baseURL *url.URL
+	account string // stands for the base URL and the API key in the throttle
+	send    func(*http.Request) (*http.Response, error)
+	shared  *shared
+}
 
-	send func(*http.Request) (*http.Response, error)
-	pool http.RoundTripper // below the middleware
+// shared is what a client has in common with those that [Client.With] makes of it.
+type shared struct {
+	pool     http.RoundTripper // below the middleware
+	throttle throttle.Throttle
+	waits    atomic.Int64 // calls of WaitForAnalysis under way
 }
 
 // NewClient returns a client for the API key in FILEVERITY_API_KEY and, if it is set, the base URL in
 // FILEVERITY_BASE_URL. Options override both. It sends nothing; a missing key or a bad option is [ErrInvalidArgument].
 func NewClient(opts ...Option) (*Client, error) {
-	cfg := config{
-		apiKey:   os.Getenv("FILEVERITY_API_KEY"),
-		baseURL:  cmp.Or(os.Getenv("FILEVERITY_BASE_URL"), defaultBaseURL),
-		settings: defaultSettings(),
-	}
-	client, err := cfg.build(opts)
-	if err != nil {
+	base := config{rawBaseURL: cmp.Or(os.Getenv("FILEVERITY_BASE_URL"), defaultBaseURL), settings: defaultSettings()}
+	return newClient(base, nil, append([]Option{WithAPIKey(os.Getenv("FILEVERITY_API_KEY"))}, opts...))
+}
+
+// With returns a client that has c's connections and settings, changed by opts, and leaves c as it is. It is cheap:
+// use it to rotate an API key, or for one key per customer. Clients with the same key share a throttle, and others do not.
+//
+// Hooks and loggers are added to c's, and middleware goes around c's. [WithHTTPClient] and [WithTLSConfig] are refused,
+// since they would need other connections.
+func (c *Client) With(opts ...Option) (*Client, error) {
+	base := c.config
+	base.observers, base.loggers = slices.Clip(base.observers), slices.Clip(base.loggers)
+	base.middleware, base.setsConnections = nil, false
+	return newClient(base, c.shared, opts)
+}
+
+func newClient(cfg config, common *shared, opts []Option) (*Client, error) {
+	c := &Client{config: cfg, shared: common}
+	if err := c.configure(opts); err != nil {
 		return nil, invalidArgument(err)
 	}
-	return client, nil
+	return c, nil
 }
 
-func (cfg *config) build(opts []Option) (client *Client, err error) {
+func (c *Client) configure(opts []Option) (err error) {
 	for _, opt := range opts {
 		if opt == nil {
-			return nil, errNilOption
+			return errNilOption
 		}
-		if err := opt.applyToClient(cfg); err != nil {
-			return nil, err
-		}
-	}
-	client = &Client{defaults: cfg.settings, observers: cfg.observers, loggers: cfg.loggers, journal: cfg.journal}
-	if client.apiKey, err = parseAPIKey(cfg.apiKey); err != nil {
-		return nil, err
-	}
-	if client.baseURL, err = parseBaseURL(cfg.baseURL); err != nil {
-		return nil, err
-	}
-	return client, client.connect(cfg.httpClient, cfg.middleware)
-}
-
-func (c *Client) connect(httpClient http.Client, middleware []func(http.RoundTripper) http.RoundTripper) error {
-	var tuned *http.Transport
-	if httpClient.Transport == nil {
-		tuned = transport.New()
-		httpClient.Transport = tuned
-	}
-	c.pool = httpClient.Transport
-	for _, wrap := range slices.Backward(middleware) {
-		if httpClient.Transport = wrap(httpClient.Transport); httpClient.Transport == nil {
-			return errors.New("WithMiddleware: the function returned nil: return a RoundTripper")
+		if err := opt.applyToClient(&c.config); err != nil {
+			return err
 		}
 	}
-	if tuned != nil {
-		transport.Finish(tuned)
+	if c.apiKey, err = parseAPIKey(c.rawKey()); err != nil {
+		return err
 	}
-	// With redirects off, an http.Client adds only cookies and a timeout to its transport.
-	c.send = httpClient.Transport.RoundTrip
-	if httpClient.Jar != nil || httpClient.Timeout > 0 {
-		httpClient.Transport = withoutRedirects{httpClient.Transport}
-		c.send = httpClient.Do
+	if c.baseURL, err = parseBaseURL(c.rawBaseURL, c.apiKey); err != nil {
+		return err
 	}
-	return nil
-}
-
-type withoutRedirects struct{ next http.RoundTripper }
-
-func (t withoutRedirects) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := t.next.RoundTrip(req)
-	exchange.HideRedirect(resp)
-	return resp, err
+	c.account = hashParts(c.BaseURL(), c.apiKey.secret())
+	return c.connect()
 }
 
 // invoke is the path of every call: from a method's request to its result, decoded into into, or to an *Error.
@@ -134,9 +114,10 @@ func (c *Client) TestMode() bool { return c.apiKey.isTest() }
 // BaseURL returns the URL that the client calls, without a trailing slash.
 func (c *Client) BaseURL() string { return c.baseURL.String() }
 
-// CloseIdleConnections closes the pooled connections that no call is using. The client stays usable.
+// CloseIdleConnections closes the pooled connections that no call is using. Clients that
+// [Client.With] made share them. Every client stays usable.
 func (c *Client) CloseIdleConnections() {
-	if pool, ok := c.pool.(interface{ CloseIdleConnections() }); ok {
+	if pool, ok := c.shared.pool.(interface{ CloseIdleConnections() }); ok {
 		pool.CloseIdleConnections()
 	}
 }

@@ -1,12 +1,16 @@
 package fileverity_test
 
 import (
+	"context"
+	"crypto/tls"
 	"encoding/json"
+	"fmt"
 	"math"
 	"net/http"
 	"net/http/cookiejar"
 	"reflect"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -48,12 +52,16 @@ func TestNewClientRefusesBadOptions(t *testing.T) {
 		"a user, a query":      {fileverity.WithBaseURL("https://u:" + secretKey + "@localhost"), fileverity.WithBaseURL("https://localhost/?")},
 		"nil": {
 			nil, fileverity.WithHTTPClient(nil), fileverity.WithLogger(nil), fileverity.WithMiddleware(nil), fileverity.WithAttemptHook(nil),
+			fileverity.WithJournal(nil), fileverity.WithTLSConfig(nil),
 			fileverity.WithMiddleware(func(http.RoundTripper) http.RoundTripper { return nil }),
 		},
-		"negative":     {fileverity.WithRetrySchedule(1, -1), fileverity.WithMaxRetryAfter(-1)},
-		"out of range": {fileverity.WithJitter(-0.1), fileverity.WithJitter(math.NaN()), fileverity.WithPollInterval(2, 1)},
-		"not positive": {fileverity.WithAttemptTimeout(0), fileverity.WithMaxResponseBytes(0), fileverity.WithMaxSpoolBytes(0)},
-		"also listed":  {fileverity.WithExtraStatuses([]string{"x"}, []string{"x"})},
+		"the client sets": {fileverity.WithHeader("authorization", secretKey), fileverity.WithHeader("Idempotency-Key", "k"), fileverity.WithHeader("Content-Length", "1")},
+		"a line break":    {fileverity.WithHeader("X-A", secretKey+"\r\nX-B: c"), fileverity.WithHeader("X-A", "a\n"), fileverity.WithHeader("X-A", "\x00")},
+		"header's name":   {fileverity.WithHeader("", "a"), fileverity.WithHeader("X-A: "+secretKey, "a"), fileverity.WithHeader("X\n", "a")},
+		"negative":        {fileverity.WithRetrySchedule(1, -1), fileverity.WithMaxRetryAfter(-1)},
+		"out of range":    {fileverity.WithJitter(-0.1), fileverity.WithJitter(math.NaN()), fileverity.WithPollInterval(2, 1)},
+		"not positive":    {fileverity.WithAttemptTimeout(0), fileverity.WithMaxResponseBytes(0), fileverity.WithMaxSpoolBytes(0)},
+		"also listed":     {fileverity.WithExtraStatuses([]string{"x"}, []string{"x"})},
 	} {
 		for _, opt := range opts {
 			_, err := fileverity.NewClient(fileverity.WithAPIKey(secretKey), opt)
@@ -195,4 +203,48 @@ func TestWhatGoesOnTheWire(t *testing.T) {
 	require.NoError(t, errorOf(client.CancelAnalysis(t.Context(), "a")))
 	require.NoError(t, errorOf(client.Do(t.Context(), "GET", "/a%2Fb?q=%C3%A9", nil, nil)))
 	assert.Equal(t, []string{"/analyses/a/cancel|Bearer " + secretKey + "|0|", "/a%2Fb?q=%C3%A9|Bearer " + secretKey + "||node=7"}, seen)
+}
+
+func TestPlainHTTPElsewhereIsForTheTestServersKeyAlone(t *testing.T) {
+	t.Parallel()
+	client, err := fileverity.NewClient(fileverity.WithAPIKey(fvt.APIKey), fileverity.WithBaseURL("http://fileverity.invalid:8080/v1"))
+	require.NoError(t, err)
+	for _, key := range []string{secretKey, "fv_test_mine", fvt.APIKey + "2"} {
+		requireRefused(t, errorOf(client.With(fileverity.WithAPIKey(key))), "use https")
+	}
+}
+
+func TestHeadersOfAClientAndOfACall(t *testing.T) {
+	t.Parallel()
+	srv := newServer(t)
+	client := srv.Client(fileverity.WithHeader("x-tenant", "công ty"), fileverity.WithHeader("User-Agent", "claims/2"))
+	srv.Inject(fvt.Status(503))
+	require.NoError(t, errorOf(client.SubmitFile(t.Context(), submission(), fileverity.WithHeader("X-Tenant", "other"))))
+	require.NoError(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
+	var sent []string
+	for _, r := range srv.Requests() {
+		sent = append(sent, strings.Join(r.Header.Values("X-Tenant"), "+")+" "+r.Header.Get("User-Agent"))
+	}
+	assert.Equal(t, []string{"other claims/2", "other claims/2", "other claims/2", "công ty claims/2"}, sent)
+}
+
+func TestWithSharesConnectionsAndNothingElse(t *testing.T) {
+	t.Parallel()
+	var dials, attempts atomic.Int32
+	base := handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+		http.Error(w, "no such key: "+r.Header.Get("Authorization"), http.StatusUnauthorized)
+	}, countingDials(&dials, nil))
+	for tenant := range 500 {
+		client, err := base.With(fileverity.WithAPIKey(fmt.Sprint("fv_test_tenant", tenant)),
+			fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) { attempts.Add(1) }))
+		require.NoError(t, err)
+		assert.ErrorContains(t, errorOf(client.GetAnalysis(t.Context(), "a")), "Bearer [API key]")
+		assert.NotContains(t, fmt.Sprintf("%+v", client), "fv_")
+	}
+	require.Error(t, errorOf(base.GetAnalysis(t.Context(), "a")))
+	assert.EqualValues(t, 1, dials.Load())
+	assert.EqualValues(t, 500, attempts.Load())
+	assert.False(t, base.TestMode())
+	requireRefused(t, errorOf(base.With(fileverity.WithTLSConfig(&tls.Config{}))), "NewClient")
+	requireRefused(t, errorOf(base.With(fileverity.WithHTTPClient(&http.Client{}))), "NewClient")
 }

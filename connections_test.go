@@ -33,10 +33,9 @@ func tuned(change func(*http.Transport)) fileverity.Option {
 }
 
 func trusting(srv *httptest.Server) fileverity.Option {
-	return tuned(func(t *http.Transport) {
-		t.TLSClientConfig = srv.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
-		t.TLSClientConfig.ServerName = "127.0.0.1"
-	})
+	config := srv.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+	config.ServerName = "127.0.0.1"
+	return fileverity.WithTLSConfig(config)
 }
 
 func onHTTP2() fileverity.Option {

@@ -57,19 +57,20 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 		change func(*call, *moment)
 		want   step
 	}{
-		"a final answer":            {trail{}, nil, step{finished, 0}},
-		"the first retry":           {trail{last: failed}, nil, step{goesOn, 1 * s}},
-		"the third":                 {trail{last: failed, retries: 2}, nil, step{goesOn, 9 * s}},
-		"no fourth":                 {trail{last: failed, retries: 3}, nil, step{finished, 0}},
-		"retry-after":               {trail{last: asking(7 * s)}, nil, step{goesOn, 7 * s}},
-		"too long a retry-after":    {trail{last: asking(time.Hour)}, nil, step{finished, time.Hour}},
-		"its own work runs":         {trail{last: failed, retries: 3, awaitsOwnWork: true, scheduleEnded: now}, nil, step{goesOn, 9 * s}},
-		"and has run for too long":  {trail{last: failed, retries: 13, awaitsOwnWork: true, scheduleEnded: now.Add(-90 * s)}, nil, step{finished, 0}},
-		"jitter":                    {trail{last: failed}, func(c *call, m *moment) { c.jitter, m.chance = 1, 0.5 }, step{goesOn, 3 * s / 2}},
-		"a method that has no key":  {trail{last: failed}, func(c *call, _ *moment) { c.method = http.MethodDelete }, step{finished, 0}},
-		"the context has ended":     {trail{last: failed}, func(_ *call, m *moment) { m.canceled = true }, step{interrupted, 0}},
-		"the deadline comes first":  {trail{last: failed}, func(_ *call, m *moment) { m.deadline = now.Add(s) }, step{finished, 1 * s}},
-		"the key would have lapsed": {trail{last: failed}, func(c *call, _ *moment) { c.key.expires = now.Add(s) }, step{expired, 0}},
+		"a final answer":            {trail{}, nil, step{ending: finished, wait: 0}},
+		"the first retry":           {trail{last: failed}, nil, step{ending: goesOn, wait: 1 * s}},
+		"the third":                 {trail{last: failed, retries: 2}, nil, step{ending: goesOn, wait: 9 * s}},
+		"no fourth":                 {trail{last: failed, retries: 3}, nil, step{ending: finished, wait: 0}},
+		"retry-after":               {trail{last: asking(7 * s)}, nil, step{ending: goesOn, wait: 7 * s}},
+		"too long a retry-after":    {trail{last: asking(time.Hour)}, nil, step{ending: finished, wait: time.Hour}},
+		"its own work runs":         {trail{last: failed, retries: 3, awaitsOwnWork: true, scheduleEnded: now}, nil, step{ending: goesOn, wait: 9 * s}},
+		"and has run for too long":  {trail{last: failed, retries: 13, awaitsOwnWork: true, scheduleEnded: now.Add(-90 * s)}, nil, step{ending: finished, wait: 0}},
+		"a misfire of the throttle": {trail{last: failed, retries: 3}, func(_ *call, m *moment) { m.misfired = true }, step{wait: s, free: true}},
+		"jitter":                    {trail{last: failed}, func(c *call, m *moment) { c.jitter, m.chance = 1, 0.5 }, step{ending: goesOn, wait: 3 * s / 2}},
+		"a method that has no key":  {trail{last: failed}, func(c *call, _ *moment) { c.method = http.MethodDelete }, step{ending: finished, wait: 0}},
+		"the context has ended":     {trail{last: failed}, func(_ *call, m *moment) { m.canceled = true }, step{ending: interrupted, wait: 0}},
+		"the deadline comes first":  {trail{last: failed}, func(_ *call, m *moment) { m.deadline = now.Add(s) }, step{ending: finished, wait: 1 * s}},
+		"the key would have lapsed": {trail{last: failed}, func(c *call, _ *moment) { c.key.expires = now.Add(s) }, step{ending: expired, wait: 0}},
 	} {
 		c, at := call{request: request{target: createAnalysisEndpoint.target()}, callSettings: callSettings{settings: defaultSettings()}}, moment{now: now}
 		if tc.change != nil {

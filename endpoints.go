@@ -133,7 +133,7 @@ func (t target) below(base *url.URL) url.URL {
 }
 
 // parseBaseURL never quotes raw in an error: it may hold a password, or be the API key in the wrong place.
-func parseBaseURL(raw string) (*url.URL, error) {
+func parseBaseURL(raw string, key apiKey) (*url.URL, error) {
 	const subject = "the base URL (WithBaseURL or FILEVERITY_BASE_URL) "
 	u, err := url.Parse(strings.TrimRight(strings.TrimSpace(raw), "/"))
 	switch {
@@ -144,8 +144,8 @@ func parseBaseURL(raw string) (*url.URL, error) {
 	}
 	u.Host = strings.ToLower(u.Host)
 	address, _ := netip.ParseAddr(u.Hostname())
-	if u.Scheme == "http" && u.Hostname() != "localhost" && !address.IsLoopback() {
-		return nil, errors.New(subject + "would send the API key unencrypted: use https (http is for loopback only)")
+	if u.Scheme == "http" && u.Hostname() != "localhost" && !address.IsLoopback() && key.secret() != testServerKey {
+		return nil, errors.New(subject + "would send the API key unencrypted: use https (http is for loopback, or for the key of fileveritytest)")
 	}
 	return u, nil
 }

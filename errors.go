@@ -236,16 +236,9 @@ func invalidArgument(problem error) *Error {
 // newError builds the error of a call from the trail of its attempts.
 func (c *Client) newError(ctx context.Context, call call, t trail) error {
 	v := t.last
-	if t.attempts == 0 && t.ending != finished || t.ending == interrupted {
-		v.retryable = true
-	}
 	switch t.ending {
 	case interrupted:
-		v.cause = contextError(ctx)
-	case heldBack:
-		if t.attempts == 0 {
-			v.message = "held back, because the service is rate limiting this endpoint"
-		}
+		v.cause, v.retryable = contextError(ctx), true
 	case expired:
 		t.mayHaveRun, t.wait = true, 0
 		v = verdict{response: v.response, code: ErrKeyExpired, message: "the service keeps a key for 24 hours, so sending this one after " +

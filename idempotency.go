@@ -25,6 +25,27 @@ const (
 	derivedKeyPrefix = "fvd1-"
 )
 
+// WithIdempotencyKey sends a POST under key in place of a new one. Use the same key for every call that serves
+// one intent, and for no other. A key is 1 to 255 printable ASCII characters with no space at either end;
+// [DeriveIdempotencyKey] makes one from any text. Unless the client or [NewIdempotencyKey] made the key,
+// pass [WithKeyFirstUsed] too. A call that is not a POST ignores both.
+func WithIdempotencyKey(key string) CallOption {
+	return callOption(func(s *callSettings) error {
+		s.givenKey = &key
+		return nil
+	})
+}
+
+// WithKeyFirstUsed tells when the key given to [WithIdempotencyKey] was first sent. The service forgets a key
+// after 24 hours and would bill it again, so from 23 h 50 min after first the call returns [ErrKeyExpired].
+// Store the time with the key, before the first call.
+func WithKeyFirstUsed(first time.Time) CallOption {
+	return callOption(func(s *callSettings) error {
+		s.keyFirstUsed = &first
+		return nil
+	})
+}
+
 // NewIdempotencyKey returns a UUID that holds the time at which it was made. Make it once for an intent, and store it
 // before the first call. The client refuses it with [ErrKeyExpired] once it is too old to prevent a second charge;
 // if it is first used later than it is made, say so with [WithKeyFirstUsed].

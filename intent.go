@@ -15,6 +15,29 @@ const maxNameBytes = 4096
 
 var errNoJournal = errors.New("the client has no journal: pass WithJournal to NewClient")
 
+// WithJournal gives the client a memory that outlives the process and the service's 24 hours, for calls that have
+// [WithIntent]. A journal serves one workspace: tenants who share one put the tenant in each name.
+func WithJournal(journal Journal) Option {
+	return clientOption(func(c *config) error {
+		c.journal = journal
+		return must(!isNil(journal), "WithJournal: the journal is nil: pass one, or leave the option out")
+	})
+}
+
+// WithIntent names what a POST is for, such as ("claim-photo", claimID). One name is one request, billed once:
+// any later call with it, from any process and at any time, gets the same answer. It needs [WithJournal].
+//
+// The parts are compared byte for byte. None may be empty or come from the clock, and together they may have 4,096 bytes.
+// With [WithIdempotencyKey] and [WithKeyFirstUsed] too, the journal takes over a key that is already in use.
+// A call that is not a POST ignores it.
+func WithIntent(name ...string) CallOption {
+	name = append([]string{}, name...)
+	return callOption(func(s *callSettings) error {
+		s.intent = name
+		return nil
+	})
+}
+
 // Intent is an intent in doubt: it may have been billed, and the journal has no answer for it.
 type Intent struct {
 	Name           []string

@@ -248,6 +248,37 @@ func TestACallThatSleptPastItsOwnKeyIsNotRefused(t *testing.T) {
 	})
 }
 
+func TestALateWriterReplacesNoAnswer(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		late := w.process(fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) {
+			time.Sleep(2 * day)
+			require.NoError(t, w.process().ReleaseIntent(t.Context(), "claim", "42"))
+			require.NoError(t, w.create(otherPhoto))
+		}))
+		require.NoError(t, errorOf(late.CreateAnalysis(t.Context(), photo, claim42)))
+		require.NoError(t, w.create(otherPhoto))
+		assert.Len(t, w.Charges(), 2)
+	})
+}
+
+func TestTheRecordedFileIDWinsOverALaterUpload(t *testing.T) {
+	inWorld(t, func(t *testing.T, w world) {
+		slow := w.process(intercept(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+			if len(w.Requests()) == 0 { // meanwhile another caller uploads, and a day later loses the create
+				w.Inject(fvt.Status(429).On("/analyses"), fvt.DropAfter().On("/analyses"))
+				for _, pause := range []time.Duration{23 * time.Hour, 2 * time.Hour} {
+					assert.Error(t, errorOf(w.process().SubmitFile(t.Context(), submission(), claim42)))
+					time.Sleep(pause)
+				}
+			}
+			return next.RoundTrip(req)
+		}), fileverity.WithAttemptTimeout(2*day))
+		require.NoError(t, errorOf(slow.SubmitFile(t.Context(), submission(), claim42)))
+		assert.Len(t, w.Charges(), 1)
+		assert.Len(t, w.Runs(), 3, "two uploads")
+	})
+}
+
 func TestModesDoNotShareEntries(t *testing.T) {
 	inWorld(t, func(t *testing.T, w world) {
 		require.NoError(t, w.create(photo))

@@ -193,6 +193,7 @@ func runModel(t *testing.T, seed uint64, journal fileverity.Journal) (m *model) 
 			time.Sleep([]time.Duration{time.Minute, 5 * time.Hour, 13 * time.Hour, 23 * time.Hour, 25 * time.Hour, 20 * day}[random.IntN(6)])
 		}
 
+		time.Sleep(2 * day) // for uploads that were given up in a pause
 		charges := map[string]int{}
 		for _, charge := range m.Charges() {
 			charges[charge.IdempotencyKey]++

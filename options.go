@@ -2,9 +2,11 @@ package fileverity
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"log/slog"
+	"maps"
 	"net/http"
 	"reflect"
 	"slices"
@@ -25,14 +27,19 @@ type SharedOption interface {
 
 var errNilOption = errors.New("an option is nil: leave it out")
 
+// config is what a client's options come to.
 type config struct {
-	apiKey, baseURL string
+	rawKey     func() string // a function, so that no printer can show it
+	rawBaseURL string
+	settings   settings
+	journal    Journal
+	observers  []func(context.Context, Attempt)
+	loggers    []*slog.Logger
+
 	httpClient      http.Client
+	tlsConfig       *tls.Config
+	setsConnections bool // one of the two above was given
 	middleware      []func(http.RoundTripper) http.RoundTripper
-	observers       []func(context.Context, Attempt)
-	loggers         []*slog.Logger
-	journal         Journal
-	settings        settings
 }
 
 // settings is what a client and a call can both set.
@@ -46,6 +53,7 @@ type settings struct {
 	maxSpoolBytes          int64
 	unfinishedStatuses     []string
 	completedStatuses      []string
+	header                 http.Header // replaced, never changed, since clients and calls share it
 }
 
 // callSettings is what the options of one call come to.
@@ -110,30 +118,50 @@ func must(ok bool, problem string) error {
 // WithAPIKey sets the API key, in place of FILEVERITY_API_KEY. White space around it is dropped.
 func WithAPIKey(key string) Option {
 	return clientOption(func(c *config) error {
-		c.apiKey = key
+		c.rawKey = func() string { return key }
 		return nil
 	})
 }
 
 // WithBaseURL sets the base URL, in place of FILEVERITY_BASE_URL or https://api.fileverity.com/v1.
-// Plain http is accepted for loopback only.
+// Plain http is accepted for loopback, and with fileveritytest.APIKey for any host.
 func WithBaseURL(baseURL string) Option {
 	return clientOption(func(c *config) error {
-		c.baseURL = baseURL
+		c.rawBaseURL = baseURL
 		return nil
 	})
 }
 
 // WithHTTPClient sends requests through a copy of client that follows no redirect. Its Transport, if it has one,
 // takes the place of the tuned one and is used as it is. Its Timeout bounds each attempt, even a healthy upload:
-// prefer [WithAttemptTimeout]. To add tracing or headers, use [WithMiddleware].
+// prefer [WithAttemptTimeout]. For a private CA use [WithTLSConfig], and for tracing [WithMiddleware].
 func WithHTTPClient(client *http.Client) Option {
 	return clientOption(func(c *config) error {
 		if client == nil {
 			return errors.New("WithHTTPClient: the client is nil: pass one, or leave the option out")
 		}
-		c.httpClient = *client
+		c.httpClient, c.setsConnections = *client, true
 		return nil
+	})
+}
+
+// WithTLSConfig makes connections with a copy of tlsConfig, for a private CA or a client certificate.
+func WithTLSConfig(tlsConfig *tls.Config) Option {
+	return clientOption(func(c *config) error {
+		c.tlsConfig, c.setsConnections = tlsConfig, true
+		return must(tlsConfig != nil, "WithTLSConfig: the configuration is nil: pass one, or leave the option out")
+	})
+}
+
+// WithHeader sends a header with every attempt, in place of any earlier one of that name. It may replace User-Agent.
+// The client's other headers are refused, such as Authorization and Idempotency-Key, and so is a line break.
+func WithHeader(name, value string) SharedOption {
+	return sharedOption(func(s *settings) error {
+		header := http.Header{}
+		maps.Copy(header, s.header)
+		header.Set(name, value)
+		s.header = header
+		return checkHeader(name, value)
 	})
 }
 
@@ -241,50 +269,6 @@ func WithExtraStatuses(unfinished, completed []string) SharedOption {
 				return fmt.Errorf("WithExtraStatuses: completed status %q is empty or is also listed as unfinished: remove it", status)
 			}
 		}
-		return nil
-	})
-}
-
-// WithJournal gives the client a memory that outlives the process and the service's 24 hours, for calls that have
-// [WithIntent]. A journal serves one workspace: tenants who share one put the tenant in each name.
-func WithJournal(journal Journal) Option {
-	return clientOption(func(c *config) error {
-		c.journal = journal
-		return must(!isNil(journal), "WithJournal: the journal is nil: pass one, or leave the option out")
-	})
-}
-
-// WithIntent names what a POST is for, such as ("claim-photo", claimID). One name is one request, billed once:
-// any later call with it, from any process and at any time, gets the same answer. It needs [WithJournal].
-//
-// The parts are compared byte for byte. None may be empty or come from the clock, and together they may have 4,096 bytes.
-// With [WithIdempotencyKey] and [WithKeyFirstUsed] too, the journal takes over a key that is already in use.
-// A call that is not a POST ignores it.
-func WithIntent(name ...string) CallOption {
-	name = append([]string{}, name...)
-	return callOption(func(s *callSettings) error {
-		s.intent = name
-		return nil
-	})
-}
-
-// WithIdempotencyKey sends a POST under key in place of a new one. Use the same key for every call that serves
-// one intent, and for no other. A key is 1 to 255 printable ASCII characters with no space at either end;
-// [DeriveIdempotencyKey] makes one from any text. Unless the client or [NewIdempotencyKey] made the key,
-// pass [WithKeyFirstUsed] too. A call that is not a POST ignores both.
-func WithIdempotencyKey(key string) CallOption {
-	return callOption(func(s *callSettings) error {
-		s.givenKey = &key
-		return nil
-	})
-}
-
-// WithKeyFirstUsed tells when the key given to [WithIdempotencyKey] was first sent. The service forgets a key
-// after 24 hours and would bill it again, so from 23 h 50 min after first the call returns [ErrKeyExpired].
-// Store the time with the key, before the first call.
-func WithKeyFirstUsed(first time.Time) CallOption {
-	return callOption(func(s *callSettings) error {
-		s.keyFirstUsed = &first
 		return nil
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"encoding/hex"
 	"errors"
 	"io"
+	"maps"
 	"net/http"
 	"time"
 
@@ -48,7 +49,7 @@ type call struct {
 
 // newCall applies the options and fixes the key.
 func (c *Client) newCall(ctx context.Context, req request, opts []CallOption) (call, error) {
-	s, err := c.defaults.with(opts)
+	s, err := c.settings.with(opts)
 	made := call{request: req, callSettings: s}
 	switch {
 	case ctx == nil:
@@ -85,6 +86,8 @@ func (c *Client) httpRequest(ctx context.Context, call call) *retryablehttp.Requ
 	if call.key.value != "" {
 		set(idempotencyKeyHeader, call.key.value)
 	}
+
+	maps.Copy(req.Header, call.header) // each attempt sends a clone
 
 	// Given anything but a ReaderFunc, go-retryablehttp would buffer the body or rewind it.
 	setBody := func(contentType string, size int64, open retryablehttp.ReaderFunc) {

@@ -15,7 +15,6 @@ import (
 	"github.com/hashicorp/go-retryablehttp"
 
 	"github.com/fileverity/fileverity-go/internal/exchange"
-	"github.com/fileverity/fileverity-go/internal/throttle"
 	"github.com/fileverity/fileverity-go/internal/transport"
 )
 
@@ -97,6 +96,7 @@ type moment struct {
 	now      time.Time
 	deadline time.Time // zero if the context has none
 	canceled bool
+	misfired bool    // the attempt was refused at a moment that the throttle chose
 	chance   float64 // from 0 to 1, for jitter
 }
 
@@ -105,6 +105,8 @@ type step struct {
 	ending ending
 	// wait is set at the end of a call too, where it tells the caller when to come back.
 	wait time.Duration
+	// free means that the next attempt uses up none of the schedule.
+	free bool
 }
 
 // shortestOvertimeWait stands in for a last wait of 0, which would send as fast as answers come.
@@ -116,6 +118,10 @@ func nextWait(t trail, call call, at moment) step {
 	wait, hasRetry := v.retryAfter, len(call.schedule) > 0 && (call.method == http.MethodGet || call.method == http.MethodPost)
 	switch {
 	case !hasRetry:
+	case at.misfired:
+		if !v.asked {
+			wait = call.schedule[0]
+		}
 	case t.retries >= len(call.schedule):
 		// Past its schedule, a call that has paid for work goes on at the last wait for a while.
 		again := max(wait, cmp.Or(call.schedule[len(call.schedule)-1], shortestOvertimeWait))
@@ -130,33 +136,28 @@ func nextWait(t trail, call call, at moment) step {
 	}
 	switch {
 	case t.ending != goesOn:
-		return step{t.ending, v.retryAfter}
+		return step{ending: t.ending, wait: v.retryAfter}
 	case !v.retryable:
 		return step{ending: finished}
 	case at.canceled:
-		return step{interrupted, v.retryAfter}
+		return step{ending: interrupted, wait: v.retryAfter}
 	case !hasRetry || !fits(wait):
-		return step{finished, wait}
+		return step{ending: finished, wait: wait}
 	case call.key.expiredAt(at.now.Add(wait)):
 		return step{ending: expired}
 	}
 	if longer := wait + time.Duration(at.chance*call.jitter*float64(wait)); fits(longer) && !v.rateLimited() {
 		wait = max(wait, longer)
 	}
-	return step{goesOn, wait}
+	return step{wait: wait, free: at.misfired}
 }
 
 // retry runs go-retryablehttp's loop over the call, and adds its attempts to the trail. A success is decoded into into.
 func (c *Client) retry(ctx context.Context, call call, t trail, into result) trail {
 	var sleep time.Duration
-	turn := throttle.Caller{Resource: call.gate, Born: time.Now(), Patience: call.maxRetryAfter}
-	admit := func(*http.Request) error {
-		if t = c.admit(ctx, call, &turn, t); t.ending != goesOn {
-			return errNotAdmitted
-		}
-		return nil
-	}
-	if admit(nil) != nil {
+	turn := c.join(call)
+	defer turn.Leave()
+	if t = admit(ctx, call, turn, t); t.ending != goesOn {
 		return t
 	}
 
@@ -169,22 +170,28 @@ func (c *Client) retry(ctx context.Context, call call, t trail, into result) tra
 			facts := c.apiKey.redactAnswer(exchange.FactsOf(resp, err))
 			v := judge(facts, t.decode(facts, call.key, into), call.settings)
 			t = t.with(v, facts, len(call.schedule))
-			deadline, _ := ctx.Deadline()
-			next := nextWait(t, call, moment{now: facts.Ended, deadline: deadline, canceled: ctx.Err() != nil, chance: rand.Float64()})
-			t, sleep = t.then(next), c.tellThrottle(&turn, v, next)
+			at := moment{now: facts.Ended, canceled: ctx.Err() != nil, misfired: v.rateLimited() && turn.Misfired(), chance: rand.Float64()}
+			at.deadline, _ = ctx.Deadline()
+			next := nextWait(t, call, at)
+			t, sleep = t.then(next), c.tellThrottle(ctx, turn, call, facts, v, next)
 			if facts.PoolSuspect {
 				c.CloseIdleConnections() // or each retry would meet the next dead one
 			}
 			c.observe(ctx, call, facts, v, t)
 			return next.ending == goesOn, nil
 		},
-		Backoff:      func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return sleep },
-		PrepareRetry: admit,
+		Backoff: func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return sleep },
+		PrepareRetry: func(*http.Request) error {
+			if t = admit(ctx, call, turn, t); t.ending != goesOn {
+				return errNotAdmitted
+			}
+			return nil
+		},
 		ErrorHandler: retryablehttp.PassthroughErrorHandler,
 	}
 	_, _ = loop.Do(c.httpRequest(ctx, call)) //nolint:bodyclose // the trail has it all, and the body is in memory
 	if t.ending == goesOn {
-		t = t.then(step{interrupted, t.last.retryAfter}) // nothing else ends the loop during a wait
+		t = t.then(step{ending: interrupted, wait: t.last.retryAfter}) // nothing else ends the loop during a wait
 	}
 	return t
 }

@@ -205,3 +205,17 @@ func TestAQueueThatNeverMovesIsGivenUp(t *testing.T) {
 		assert.Less(t, time.Since(start), 3*(2*time.Minute), "three waits, each no longer than the longest")
 	})
 }
+
+func TestOnlyClientsWithTheSameKeyShareAThrottle(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		m := newMock(t, answers(answer(429, slowDown, "Retry-After", "60"), created()))
+		require.Error(t, errorOf(m.CreateAnalysis(t.Context(), photo, fileverity.WithRetrySchedule())))
+		for _, key := range []string{"fv_live_other", secretKey} {
+			client, err := m.With(fileverity.WithAPIKey(key))
+			require.NoError(t, err)
+			require.NoError(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
+		}
+		assert.Equal(t, seconds(0, 0, 60), m.sent)
+	})
+}

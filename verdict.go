@@ -44,7 +44,6 @@ const (
 	finished           // its last verdict stands
 	interrupted        // its context ended
 	expired            // its key ran out
-	heldBack           // the throttle could not let it through in time
 )
 
 // trail is what a call's attempts have shown so far.
@@ -66,7 +65,7 @@ func unsent(v verdict) trail {
 }
 
 func (t trail) with(v verdict, f exchange.Facts, scheduled int) trail {
-	if t.retries == 0 {
+	if t.attempts == 0 {
 		t.firstEnded = f.Ended
 	}
 	if t.retries == scheduled {
@@ -101,7 +100,7 @@ func (t trail) overtimeEnds(call call) time.Time {
 }
 
 func (t trail) then(next step) trail {
-	if t.step = next; next.ending == goesOn {
+	if t.step = next; next.ending == goesOn && !next.free {
 		t.retries++
 	}
 	return t

@@ -3,6 +3,7 @@ package fileverity
 import (
 	"context"
 	"fmt"
+	"math/rand/v2"
 	"slices"
 	"time"
 )
@@ -31,6 +32,8 @@ func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOpt
 		return nil, c.newError(ctx, poll, unsent(invalid(err)))
 	}
 	poll.isPoll = true
+	c.shared.waits.Add(1)
+	defer c.shared.waits.Add(-1)
 	var last *Analysis
 	for interval := poll.firstPoll; ; interval += min(interval/2, poll.longestPoll-interval) {
 		analysis := &Analysis{}
@@ -48,13 +51,19 @@ func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOpt
 			return last, nil
 		}
 		select {
-		case <-time.After(interval):
+		case <-time.After(spread(interval, c.shared.waits.Load())):
 		case <-ctx.Done():
 			v := verdict{response: last.Response, message: fmt.Sprintf("stopped waiting at the status %q, and the analysis goes on", last.Status)}
 			v.response.StatusCode = 0
 			return last, c.newError(ctx, poll, trail{last: v, mayHaveRun: true, step: step{ending: interrupted}})
 		}
 	}
+}
+
+// spread keeps waits that began together from polling together. It lengthens the interval by a random share
+// that grows with their number: none for one wait, up to 5% for 11, and up to 50% from 101 on.
+func spread(interval time.Duration, waits int64) time.Duration {
+	return max(interval, interval+time.Duration(rand.Float64()*min(float64(waits-1)/200, 0.5)*float64(interval)))
 }
 
 func (s *settings) judgeStatus(status string) (finished bool, problem Code) {

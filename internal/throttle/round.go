@@ -9,47 +9,56 @@ const (
 	firstRate     = 10.0 // callers a second while nothing is known of the limit
 	lowestRate    = 1.0
 	rateKept      = 0.7 // the share of a refused rate that the next round starts from
-	burstSpread   = 50  // a burst is spread over this fraction of the pause before it
+	burstSpread   = 50  // a burst takes 1/50 of the pause before it, and 20 ms at most
 	steadyAfter   = time.Second
 	timerLateness = 2 * time.Millisecond
+
+	// After an outage at most this many callers go in a second, or twice as many as arrive if that is more.
+	recoveryRate = 1500
 )
 
 // A round is the time from the end of one pause to the start of the next, and sets the pace within it.
 //
-// The limiter on the other side is unknown. One that counts in windows is best served by a burst of just
-// its size; one that drips, by a steady rate. So a round first lets through the burst that the round
-// before it got away with, then goes on at a rate that climbs until it is refused or holds nobody back.
+// The limiter on the other side is unknown. One that counts in windows is best served by a burst of just its size,
+// and one that drips by a steady rate. So a round does both. If the last round got 50 through and then a pause of 1 s,
+// this one sends 50 at once, then one every 20 ms, and then ever faster until it is refused or holds nobody back.
 type round struct {
 	opens   time.Time
-	pause   time.Duration // the one before it
-	burst   int           // 0 while unknown: then each accepted caller lets two more through
+	burst   int // 0 while unknown: then each accepted caller lets two more through
 	spacing time.Duration
 	rate    float64
 	steady  bool // rate comes from a pace that held for a while
 
-	lastRelease  time.Time
-	burstEnd     time.Time
-	firstRefused time.Time // when the first caller to be refused was let through
-	released     int
-	sincePause   int // callers released since the last gap as long as pause
-	accepted     int
-	refused      int
+	recovering bool
+	demand     int // new callers a second
+
+	lastRelease time.Time
+	burstEnd    time.Time
+	limitMet    time.Time // when the caller whose refusal ended the round was let through
+	released    int
+	accepted    int
+	refused     int
+}
+
+func recovery(opens time.Time) *round {
+	return &round{opens: opens, burstEnd: opens, rate: firstRate, recovering: true}
 }
 
 // next plans the round that follows r after a pause. r is nil for the first.
 func (r *round) next(opens time.Time, pause time.Duration) *round {
-	next := &round{opens: opens, pause: pause, burstEnd: opens, rate: firstRate}
-	if r == nil || r.released <= r.refused {
+	next := &round{opens: opens, burstEnd: opens, rate: firstRate}
+	if r == nil || r.recovering || r.released <= r.refused {
 		return next
 	}
 	admitted, paced := r.released-r.refused, r.lastRelease.Sub(r.burstEnd)
 	next.steady = paced >= steadyAfter || r.steady && admitted >= r.burst
 	if next.steady {
 		next.burst = max(r.burst, 1)
-		next.rate = rateKept * r.rateAt(r.firstRefused)
+		next.rate = rateKept * r.rateAt(r.limitMet)
 	} else {
-		next.burst = admitted
-		next.rate = float64(admitted) / pause.Seconds()
+		// A round that got 600 through in 3 s has shown that 200 fit in a pause of 1 s, not 600.
+		next.burst = max(int(float64(admitted)/max(r.lastRelease.Sub(r.opens).Seconds()/pause.Seconds(), 1)), 1)
+		next.rate = float64(next.burst) / pause.Seconds()
 	}
 	next.rate = max(next.rate, lowestRate)
 	next.spacing = min(pause, time.Second) / time.Duration(burstSpread*next.burst)
@@ -63,7 +72,8 @@ func (r *round) bursting() bool {
 	return r.released < r.burst
 }
 
-// rateAt climbs slowly at first and then steeply: over 20-fold after 3 s, or after 6 s from a rate that has held before.
+// rateAt climbs slowly at first and then steeply: 1.4-fold after 1 s, 4-fold after 2 s and 23-fold after 3 s.
+// From a rate that has held before it is more careful: 1.04-fold after 2 s, 2-fold after 4 s and 33-fold after 6 s.
 func (r *round) rateAt(t time.Time) float64 {
 	seconds := max(t.Sub(r.burstEnd).Seconds(), 0)
 	doublings := seconds * seconds / 2
@@ -75,29 +85,20 @@ func (r *round) rateAt(t time.Time) float64 {
 
 // due is when the next caller may go.
 func (r *round) due() time.Time {
-	switch {
-	case r.released == 0:
+	if r.released == 0 {
 		return r.opens
-	case r.bursting():
-		return r.lastRelease.Add(r.spacing)
-	default:
-		return r.lastRelease.Add(time.Duration(float64(time.Second) / r.rateAt(r.lastRelease)))
 	}
-}
-
-// dueSafely is when the next caller may go with little risk: in half a burst that follows a good pause.
-func (r *round) dueSafely() time.Time {
-	if r.sincePause < max(r.burst/2, 1) {
-		return r.due()
+	gap := r.spacing
+	if !r.bursting() {
+		gap = time.Duration(float64(time.Second) / r.rateAt(r.lastRelease))
 	}
-	return later(r.due(), r.lastRelease.Add(r.pause+r.pause/10))
+	if r.recovering {
+		gap = max(gap, time.Second/time.Duration(max(recoveryRate, 2*r.demand)))
+	}
+	return r.lastRelease.Add(gap)
 }
 
 func (r *round) release(now time.Time) {
-	if now.Sub(r.lastRelease) >= r.pause {
-		r.sincePause = 0
-	}
-	r.sincePause++
 	// Counting from when it was due keeps late timers from slowing the pace.
 	r.lastRelease = later(r.due(), now.Add(-timerLateness))
 	if r.bursting() {
@@ -106,15 +107,8 @@ func (r *round) release(now time.Time) {
 	r.released++
 }
 
-func (r *round) refuse(released time.Time) {
-	if r.refused++; r.refused == 1 {
-		r.firstRefused = released
+func (r *round) refuse(released time.Time, stray bool) {
+	if r.refused++; !stray && r.limitMet.IsZero() {
+		r.limitMet = released
 	}
-}
-
-func later(a, b time.Time) time.Time {
-	if a.After(b) {
-		return a
-	}
-	return b
 }

@@ -1,202 +1,189 @@
-// Package throttle makes the callers of a rate-limited resource wait together and go on gradually, oldest first.
+// Package throttle holds a crowd of callers back from a resource that is rate limiting them or is down,
+// and lets them go on gradually, oldest first. docs/retries.md explains its pacing, with worked numbers.
 package throttle
 
 import (
 	"context"
 	"errors"
-	"slices"
-	"sort"
+	"maps"
 	"sync"
-	"sync/atomic"
 	"time"
 )
 
-// liftAfter is how long a gate must be open with no refusal before it is taken down.
-const liftAfter = 3 * time.Second
+// The reasons for which a caller is turned away.
+var (
+	ErrTooLong = errors.New("the service asked for a pause that is too long to wait out")
+	ErrDown    = errors.New("other calls have found the service down")
+)
 
-// ErrTooLong means that the caller cannot wait as long as the pause lasts.
-var ErrTooLong = errors.New("the pause is too long to wait out")
-
-// Throttle holds a gate for each resource that has refused a caller lately. Its zero value is ready for use.
+// Throttle has a gate for each resource. Its zero value is ready for use.
 type Throttle struct {
-	inUse atomic.Bool // whether there is any gate, so that the usual case takes no lock
-	mu    sync.Mutex
-	gates map[string]*gate
+	mu      sync.Mutex
+	gates   map[Resource]*gate
+	sweepAt int // the number of gates at which idle ones are next dropped
 }
 
-// Caller is one piece of work, over all of its tries.
+// Resource is what is limited, or goes down, as a whole.
+type Resource struct{ Account, Name string }
+
+// Caller is one piece of work, over all of its tries. Only its own goroutine calls its methods.
 type Caller struct {
-	Resource string
-	Born     time.Time     // its place in the queue
-	Patience time.Duration // how long it stays in a queue that is not moving
+	// Patience is the longest pause that it sits out.
+	Patience time.Duration
+	// Schedule is the sum of its waits between tries. With none, an outage does not hold it.
+	Schedule time.Duration
+	// Yields puts it behind every caller that does not.
+	Yields bool
+	// Request is the same for callers that ask for the same thing.
+	Request uint64
 
-	pass     pass // of the latest Wait; zero if there was no gate
-	misfires int  // times that it was let through and then refused
+	gate     *gate
+	born     time.Time
+	held     time.Duration // in the queue, over all of its tries
+	round    *round        // that let it through for its latest try, if one did
+	released time.Time
+	misfires int
+	// servedAtFailure is the gate's count of served tries when the caller last failed.
+	servedAtFailure int
 }
 
-type pass struct {
-	gate  *gate
-	round *round
-	given time.Time
-}
-
-type gate struct {
-	reopens      time.Time
-	pause        time.Duration
-	paused       bool // the next release starts a round
-	round        *round
-	lastAccepted time.Time
-	queue        []*waiter // oldest first
-	timer        *time.Timer
-}
-
-type waiter struct {
-	Caller           // its pass stays zero if it is turned away
-	queued, deadline time.Time
-	answered         bool
-	ready            chan struct{}
-}
-
-// Wait blocks until c may use its resource. It returns ErrTooLong as soon as a pause passes ctx's deadline
-// or c's patience. With an error comes the time that is left of the pause.
-func (t *Throttle) Wait(ctx context.Context, c *Caller) (time.Duration, error) {
-	c.pass = pass{}
-	if !t.inUse.Load() {
-		return 0, nil
-	}
+// Join makes c a caller of r. It must Leave when it is done.
+func (t *Throttle) Join(r Resource, c *Caller) {
+	now := time.Now()
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	now := time.Now()
-	t.liftQuietGates(now)
-	g := t.gates[c.Resource]
+	g := t.gates[r]
 	if g == nil {
+		t.sweep(now)
+		g = &gate{mu: &t.mu}
+		t.gates[r] = g
+	}
+	g.join(now)
+	c.gate, c.born, c.servedAtFailure = g, now, -1
+}
+
+func (t *Throttle) sweep(now time.Time) {
+	if t.gates == nil {
+		t.gates = map[Resource]*gate{}
+	}
+	if len(t.gates) >= t.sweepAt {
+		maps.DeleteFunc(t.gates, func(_ Resource, g *gate) bool { return g.callers == 0 && now.Sub(g.reopens) > liftAfter })
+		t.sweepAt = 2*len(t.gates) + 64
+	}
+}
+
+// Leave ends what Join began.
+func (c *Caller) Leave() {
+	c.gate.mu.Lock()
+	defer c.gate.mu.Unlock()
+	if c.gate.callers--; c.gate.callers == 0 {
+		c.gate.outage = outage{} // so that a lone caller is never held for what a crowd once met
+	}
+}
+
+// Wait blocks until c may try. waitsLeft are those that would follow this try: in an outage, c is held for as long as
+// they would take, and then gets ErrDown. It gets ErrTooLong as soon as a pause passes ctx's deadline or its patience.
+// With an error comes the time that is left of the pause.
+func (c *Caller) Wait(ctx context.Context, waitsLeft []time.Duration) (time.Duration, error) {
+	g := c.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c.round = nil; g.isOpen() {
 		return 0, nil
 	}
-
-	w := &waiter{Caller: *c, queued: now, ready: make(chan struct{})}
+	w := &waiter{caller: c, queued: time.Now(), ready: make(chan struct{})}
 	w.deadline, _ = ctx.Deadline()
-	if g.outlasts(w) {
-		return g.reopens.Sub(now), ErrTooLong
-	}
-	place := sort.Search(len(g.queue), func(i int) bool { return g.queue[i].Born.After(c.Born) })
-	g.queue = slices.Insert(g.queue, place, w)
-	t.release(g)
+	g.enqueue(w)
 
-	t.mu.Unlock()
-	select {
-	case <-w.ready:
-	case <-ctx.Done():
-	}
-	t.mu.Lock()
-
-	w.answered = true
-	left := max(time.Until(g.reopens), 0)
-	if err := ctx.Err(); err != nil {
-		t.release(g)
-		return left, err
-	}
-	if c.pass = w.pass; c.pass.gate == nil {
-		return left, ErrTooLong
-	}
-	return 0, nil
-}
-
-// Accepted reports that the resource served c.
-func (t *Throttle) Accepted(c *Caller) {
-	if c.pass.gate == nil {
-		return
-	}
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	c.pass.round.accepted++
-	c.pass.gate.lastAccepted = time.Now()
-	t.release(c.pass.gate)
-}
-
-// Refused reports that the resource told c to pause, and holds every caller of it for that long.
-func (t *Throttle) Refused(c *Caller, pause time.Duration) {
-	t.mu.Lock()
-	defer t.mu.Unlock()
-	g := t.gates[c.Resource]
-	if g == nil {
-		if t.gates == nil {
-			t.gates = map[string]*gate{}
-		}
-		g = &gate{}
-		t.gates[c.Resource] = g
-		t.inUse.Store(true)
-	}
-	if c.pass.round != nil {
-		c.pass.round.refuse(c.pass.given)
-		c.misfires++
-	}
-	if reopens := time.Now().Add(pause); reopens.After(g.reopens) {
-		g.reopens, g.pause, g.paused = reopens, pause, true
-		for _, w := range g.queue {
-			if !w.answered && g.outlasts(w) {
-				w.answer(pass{})
+	for !w.answered {
+		recheck := g.outage.holdFor(waitsLeft) - c.held - time.Since(w.queued)
+		if recheck <= 0 {
+			if g.outage.down {
+				w.answer(ErrDown)
+				break
 			}
+			recheck = time.Second // the queue moves, but an outage may yet stop it
+		}
+		g.mu.Unlock()
+		select {
+		case <-w.ready:
+		case <-ctx.Done():
+		case <-time.After(recheck):
+		}
+		if g.mu.Lock(); !w.answered && ctx.Err() != nil {
+			w.answer(ctx.Err())
 		}
 	}
-	t.release(g)
+	c.held += time.Since(w.queued)
+	if w.err == nil {
+		return 0, nil
+	}
+	g.release()
+	return max(time.Until(g.reopens), 0), w.err
 }
 
-// release lets through the callers who are due, and sets the timer for the next one.
-func (t *Throttle) release(g *gate) {
-	if g.timer != nil {
-		g.timer.Stop()
+// Served reports that the resource dealt with c's try.
+func (c *Caller) Served() {
+	g := c.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c.round != nil {
+		c.round.accepted++
 	}
-	now := time.Now()
-	for ; len(g.queue) > 0; g.queue = g.queue[1:] {
-		w := g.queue[0]
-		if w.answered {
-			continue
-		}
-		if wait := g.due(w, now).Sub(now); wait > 0 {
-			g.timer = time.AfterFunc(wait, func() {
-				t.mu.Lock()
-				defer t.mu.Unlock()
-				t.release(g)
-			})
-			return
-		}
-		g.round.release(now)
-		w.answer(pass{gate: g, round: g.round, given: now})
-	}
+	g.served++
+	g.lastServed = time.Now()
+	g.limit.served()
+	g.endOutage()
+	g.release()
 }
 
-func (t *Throttle) liftQuietGates(now time.Time) {
-	for resource, g := range t.gates {
-		if len(g.queue) == 0 && now.Sub(g.reopens) >= liftAfter {
-			delete(t.gates, resource)
-		}
+// maxMisfires ends a request that is always refused.
+const maxMisfires = 10
+
+// Misfired is asked once for each refusal. It reports whether that is the throttle's doing: it chose the moment, for one
+// of several callers, of whom some get through. Finding a limit takes refusals, and those should use up nobody's retries.
+func (c *Caller) Misfired() bool {
+	g := c.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c.round == nil || c.misfires == maxMisfires || g.callers == 1 || time.Since(g.lastServed) > c.Patience {
+		return false
 	}
-	t.inUse.Store(len(t.gates) > 0)
+	c.misfires++
+	return true
 }
 
-// due plans a round only once the pause is over, when the refusals of the last one have all come in.
-func (g *gate) due(w *waiter, now time.Time) time.Time {
-	if now.Before(g.reopens) {
-		return g.reopens
+// Refused reports that the resource told c to pause. It returns whether every caller, c too, is now held for that long.
+func (c *Caller) Refused(pause time.Duration) bool {
+	g, now := c.gate, time.Now()
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	defer g.release()
+	g.endOutage()
+	stray := g.limit.isStray(now, pause) && !now.Before(g.reopens)
+	if c.round != nil {
+		c.round.refuse(c.released, stray)
 	}
-	if g.paused {
-		g.round, g.paused = g.round.next(g.reopens, g.pause), false
+	if stray || pause <= 0 {
+		return false
 	}
-	// Finding the limit takes refusals, and no one caller must take them all.
-	if w.misfires >= 2 {
-		return g.round.dueSafely()
-	}
-	return g.round.due()
+	g.pauseFor(pause)
+	return true
 }
 
-func (g *gate) outlasts(w *waiter) bool {
-	if !w.deadline.IsZero() && g.reopens.After(w.deadline) {
-		return true
+// Failed reports that c's try met a resource that did not work. pause is how long that is said to last, or 0.
+func (c *Caller) Failed(pause time.Duration) {
+	g := c.gate
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	if c.round != nil && !c.round.recovering {
+		c.round.accepted++ // the limiter let it by
 	}
-	return g.reopens.Sub(later(w.queued, g.lastAccepted)) > w.Patience
-}
-
-func (w *waiter) answer(p pass) {
-	w.answered, w.pass = true, p
-	close(w.ready)
+	g.outage.fail(c.servedAtFailure != g.served, g.callers, c.Request)
+	c.servedAtFailure = g.served
+	if g.outage.down {
+		g.outage.announced = max(g.outage.announced, pause)
+		g.pauseFor(pause)
+	}
+	g.release()
 }

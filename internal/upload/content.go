@@ -44,6 +44,9 @@ type Content struct {
 	closers []io.Closer
 }
 
+// Size is the number of bytes.
+func (c *Content) Size() int64 { return c.size }
+
 // Close releases what Open acquired. A second call does nothing.
 func (c *Content) Close() {
 	for _, closer := range c.closers {
