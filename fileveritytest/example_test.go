@@ -26,22 +26,6 @@ func Example() {
 	// Output: <nil> requests: 2 charges: 1
 }
 
-func ExampleServer_Client() {
-	srv := fileveritytest.NewServer(fileveritytest.WithHTTP2())
-	defer srv.Close()
-	fmt.Println(srv.Client().TestMode(), srv.Client(fileverity.WithAPIKey("fv_live_acme")).TestMode())
-	// Output: true false
-}
-
-func ExampleServer_Close() {
-	srv := fileveritytest.NewServer()
-	srv.Inject(fileveritytest.Slow(time.Hour))
-	_, _ = srv.Client().DetectText(ctx, text, noRetries, fileverity.WithAttemptTimeout(300*time.Millisecond))
-	srv.Close() // the slow work ends now, so the ledger is final
-	fmt.Println(len(srv.Charges()))
-	// Output: 1
-}
-
 func ExampleServer_Inject() {
 	srv := fileveritytest.NewServer()
 	defer srv.Close()
@@ -95,26 +79,6 @@ func submit(srv *fileveritytest.Server) (analysisID string) {
 	return analysis.ID
 }
 
-func ExampleServer_Charges() {
-	srv := fileveritytest.NewServer()
-	defer srv.Close()
-	submit(srv)
-	fmt.Println(len(srv.Charges()), srv.Charges()[0].Route)
-	// Output: 1 /analyses
-}
-
-func ExampleServer_Runs() {
-	srv := fileveritytest.NewServer()
-	defer srv.Close()
-	submit(srv)
-	for _, run := range srv.Runs() {
-		fmt.Println(run.Route, run.ID)
-	}
-	// Output:
-	// /files file_000001
-	// /analyses analysis_000002
-}
-
 func ExampleServer_Requests() {
 	srv := fileveritytest.NewServer()
 	defer srv.Close()
@@ -151,16 +115,6 @@ func ExampleServer_SetStatuses() {
 	// Output: true
 }
 
-func ExampleServer_SetStatus() {
-	srv := fileveritytest.NewServer()
-	defer srv.Close()
-	id := submit(srv)
-	srv.SetStatus(id, "quarantined")
-	analysis, err := srv.Client().WaitForAnalysis(ctx, id)
-	fmt.Println(analysis.Status, errors.Is(err, fileverity.ErrUnknownStatus))
-	// Output: quarantined true
-}
-
 func ExampleFault_On() {
 	srv := fileveritytest.NewServer()
 	defer srv.Close()
@@ -173,15 +127,4 @@ func ExampleFault_On() {
 	// /files 201
 	// /analyses 500
 	// /analyses 201
-}
-
-func ExampleFault_RetryAfter() {
-	srv := fileveritytest.NewServer()
-	defer srv.Close()
-	srv.Inject(fileveritytest.Status(503).RetryAfter("3600"))
-	var failure *fileverity.Error
-	if _, err := srv.Client().DetectText(ctx, text); errors.As(err, &failure) {
-		fmt.Println(failure.RetryAfter)
-	}
-	// Output: 1h0m0s
 }

@@ -17,7 +17,10 @@ const (
 )
 
 // account is a workspace in one mode.
-type account struct{ mode, workspace string }
+type account struct {
+	workspace string
+	live      bool
+}
 
 // job is a request that has been read, with what an endpoint needs of it.
 type job struct {
@@ -26,6 +29,7 @@ type job struct {
 	key     string
 	id      string // from the path
 	body    body
+	now     time.Time // by the server's clock, when the work is done
 }
 
 // An endpoint does a job's work under the server's lock, and returns its answer and the id that it made or used.
@@ -135,7 +139,10 @@ func accountOf(authorization string) (account, bool) {
 	for _, mode := range []string{"fv_test_", "fv_live_"} {
 		if rest, ok := strings.CutPrefix(authorization, "Bearer "+mode); ok && rest != "" {
 			workspace, _, _ := strings.Cut(rest, ".")
-			return account{mode: mode, workspace: workspace}, true
+			if "fv_test_"+workspace == APIKey {
+				workspace = ""
+			}
+			return account{workspace: workspace, live: mode == "fv_live_"}, true
 		}
 	}
 	return account{}, false

@@ -42,6 +42,7 @@ func (s *Server) once(j job, delay time.Duration, work endpoint) reply {
 		s.mu.Lock()
 	}
 
+	j.now = s.now()
 	answer, id := work(&s.service, j)
 	if answer.status >= http.StatusBadRequest {
 		delete(s.keys, scoped)
@@ -49,7 +50,7 @@ func (s *Server) once(j job, delay time.Duration, work endpoint) reply {
 	}
 	record.stored = &answer
 	if j.route != analysisRoute {
-		s.runs = append(s.runs, Run{Route: j.route, IdempotencyKey: j.key, ID: id})
+		s.runs = append(s.runs, Run{Route: j.route, IdempotencyKey: j.key, ID: id, Workspace: j.account.workspace, Live: j.account.live})
 	}
 	return answer
 }

@@ -12,6 +12,10 @@ type Run struct {
 	IdempotencyKey string
 	// ID is that of the file or analysis. It is empty for a text.
 	ID string
+	// Workspace is the one that the API key names. It is empty for [APIKey].
+	Workspace string
+	// Live is the mode: true for a key that starts with fv_live_, and false for a test key.
+	Live bool
 }
 
 // Request is a request as the server saw it.

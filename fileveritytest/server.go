@@ -21,7 +21,7 @@ import (
 	"github.com/fileverity/fileverity-go/internal/transport"
 )
 
-// APIKey is the key that [Server.Client] uses.
+// APIKey is the key that [Server.Client] uses. It is no secret, so a client may send it over plain http to any host.
 const APIKey = "fv_test_fileveritytest"
 
 // Server is a running test server. Its methods are safe for concurrent use.

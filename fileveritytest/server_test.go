@@ -1,10 +1,12 @@
 package fileveritytest_test
 
 import (
+	"fmt"
 	"io"
 	"net/http"
 	"strings"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -51,7 +53,11 @@ func TestAKeyIsScopedByWorkspaceModeAndEndpoint(t *testing.T) {
 	assert.True(t, analysis.Response.Replayed)
 	_, err := rotated.DetectText(t.Context(), fileverity.DetectTextParams{Text: "a"}, key)
 	require.NoError(t, err)
-	assert.Len(t, srv.Charges(), 4)
+	var billed []string
+	for _, charge := range srv.Charges() {
+		billed = append(billed, fmt.Sprint(charge.Workspace, " ", charge.Live))
+	}
+	assert.Equal(t, []string{"acme true", "acme false", "other true", "acme true"}, billed)
 
 	_, err = srv.Client().GetAnalysis(t.Context(), analysis.ID)
 	assert.ErrorIs(t, err, fileverity.Code("not_found"))
@@ -194,4 +200,28 @@ func TestMistakesInATestPanic(t *testing.T) {
 	assert.Panics(t, func() { srv.SetAnalysisResult("[]") })
 	assert.Panics(t, func() { srv.SetStatus("none", "failed") })
 	assert.Panics(t, func() { srv.Client(fileverity.WithJitter(-1)) })
+}
+
+func TestInMemoryEverythingSharesTheFakeClock(t *testing.T) {
+	t.Parallel()
+	for _, opts := range [][]fileveritytest.Option{nil, {fileveritytest.WithHTTP2()}} {
+		synctest.Test(t, func(t *testing.T) {
+			srv := fileveritytest.NewServer(append(opts, fileveritytest.WithInMemory())...)
+			defer srv.Close()
+			srv.SetAnalysisDuration(time.Hour)
+			srv.Inject(fileveritytest.Stall(), fileveritytest.DropAfter(), fileveritytest.CutBody())
+			client := srv.Client(fileverity.WithPollInterval(time.Minute, time.Minute))
+			upload := fileverity.UploadFileParams{Source: fileverity.FromBytes("a", make([]byte, 1<<20))}
+			analysis, err := client.SubmitFile(t.Context(), fileverity.SubmitFileParams{Upload: upload, Model: "m"}, key)
+			require.NoError(t, err)
+
+			start := time.Now()
+			_, err = client.WaitForAnalysis(t.Context(), analysis.ID)
+			require.NoError(t, err)
+			assert.Equal(t, time.Hour, time.Since(start))
+			time.Sleep(48 * time.Hour)
+			assert.False(t, create(t, client, key).Response.Replayed, "the key is forgotten")
+			assert.Len(t, srv.Charges(), 2)
+		})
+	}
 }

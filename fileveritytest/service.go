@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"net/http"
 	"slices"
+	"time"
 	"unicode/utf8"
 )
 
@@ -13,6 +14,7 @@ type service struct {
 	lastID         int
 	analyses       map[string]*analysis
 	statuses       []string
+	duration       time.Duration
 	textResult     []byte
 	analysisResult map[string]json.RawMessage
 }
@@ -22,6 +24,9 @@ type analysis struct {
 	id, model, file string
 	statuses        []string // the present one, then those to come
 	result          map[string]json.RawMessage
+	// Unless step is 0, the next status comes at due, and each further one a step later.
+	due  time.Time
+	step time.Duration
 }
 
 func newService() service {
@@ -57,6 +62,14 @@ func (s *Server) SetStatuses(first string, rest ...string) {
 	s.mu.Lock()
 	defer s.mu.Unlock()
 	s.service.statuses = append([]string{first}, rest...)
+}
+
+// SetAnalysisDuration makes analyses created from now on take d by the server's clock, however often they are polled.
+// They pass through their statuses at even steps, and reach the last after d. With 0, they move on with each GET.
+func (s *Server) SetAnalysisDuration(d time.Duration) {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	s.service.duration = d
 }
 
 // SetStatus moves an analysis to status, where it stays. It panics if there is none with that id.
@@ -114,6 +127,8 @@ func (s *service) createAnalysis(j job) (reply, string) {
 	if a.model == "" || a.file == "" {
 		return errorReply(http.StatusBadRequest, "", `send a JSON object with "model" and "file"`), ""
 	}
+	a.step = s.duration / time.Duration(max(len(a.statuses)-1, 1))
+	a.due = j.now.Add(a.step)
 	a.id = s.newID("analysis")
 	s.analyses[a.id] = a
 	return a.reply(http.StatusCreated), a.id
@@ -121,7 +136,7 @@ func (s *service) createAnalysis(j job) (reply, string) {
 
 func (s *service) getAnalysis(j job) (reply, string) {
 	return s.change(j, func(a *analysis) {
-		if len(a.statuses) > 1 {
+		if a.step == 0 && len(a.statuses) > 1 {
 			a.statuses = a.statuses[1:]
 		}
 	})
@@ -139,6 +154,9 @@ func (s *service) change(j job, apply func(*analysis)) (reply, string) {
 	a := s.analyses[j.id]
 	if a == nil || a.owner != j.account {
 		return errorReply(http.StatusNotFound, "", "there is no such analysis"), ""
+	}
+	for a.step > 0 && len(a.statuses) > 1 && !j.now.Before(a.due) {
+		a.statuses, a.due = a.statuses[1:], a.due.Add(a.step)
 	}
 	apply(a)
 	return a.reply(http.StatusOK), a.id
