@@ -4,8 +4,9 @@
 //	go run . migrate
 //	go run . enqueue FILE…
 //	go run . work
+//	go run . release ID   # try a check that needs review again, for one more charge at most
 //
-// The results are in the table checks.
+// The results are in the table checks. A test key's samples go in the column sample, and a live worker checks those files anew.
 package main
 
 import (
@@ -22,7 +23,6 @@ import (
 
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
-	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 
 	"github.com/fileverity/fileverity-go"
 )
@@ -40,7 +40,7 @@ func main() {
 }
 
 func run(ctx context.Context, args []string, jobTimeout time.Duration) error {
-	errUsage := errors.New("usage: DATABASE_URL=… riverqueue [-job-timeout 5m] migrate | enqueue FILE… | work")
+	errUsage := errors.New("usage: DATABASE_URL=… riverqueue [-job-timeout 5m] migrate | enqueue FILE… | work | release ID")
 	if len(args) == 0 || os.Getenv("DATABASE_URL") == "" {
 		return errUsage
 	}
@@ -50,24 +50,43 @@ func run(ctx context.Context, args []string, jobTimeout time.Duration) error {
 	}
 	defer db.Close()
 
-	switch args[0] {
-	case "migrate":
+	switch {
+	case args[0] == "migrate":
 		return migrate(ctx, db)
-	case "enqueue":
+	case args[0] == "enqueue":
 		return enqueueFiles(ctx, db, args[1:])
-	case "work":
+	case args[0] == "work":
 		return work(ctx, db, jobTimeout)
+	case args[0] == "release" && len(args) == 2:
+		client, clientErr := newClient(ctx, db)
+		table, err := openChecks(db, &river.Config{})
+		if err := errors.Join(clientErr, err); err != nil {
+			return err
+		}
+		return table.release(ctx, client, args[1])
 	}
 	return errUsage
 }
 
+func newClient(ctx context.Context, db *pgxpool.Pool) (*fileverity.Client, error) {
+	journal, err := openJournal(ctx, db)
+	if err != nil {
+		return nil, err
+	}
+	return fileverity.NewClient(fileverity.WithJournal(journal))
+}
+
 func enqueueFiles(ctx context.Context, db *pgxpool.Pool, paths []string) error {
+	table, err := openChecks(db, &river.Config{})
+	if err != nil {
+		return err
+	}
 	for _, path := range paths {
 		content, err := os.ReadFile(path)
 		if err != nil {
 			return err
 		}
-		id, err := enqueue(ctx, db, strings.ToValidUTF8(filepath.Base(path), "_"), content)
+		id, err := table.enqueue(ctx, strings.ToValidUTF8(filepath.Base(path), "_"), content)
 		if err != nil {
 			return err
 		}
@@ -77,13 +96,13 @@ func enqueueFiles(ctx context.Context, db *pgxpool.Pool, paths []string) error {
 }
 
 func work(ctx context.Context, db *pgxpool.Pool, jobTimeout time.Duration) error {
-	client, err := fileverity.NewClient()
+	client, err := newClient(ctx, db)
 	if err != nil {
 		return err
 	}
 	workers := river.NewWorkers()
 	river.AddWorker(workers, &checkWorker{db: db, client: client})
-	queue, err := river.NewClient(riverpgxv5.New(db), &river.Config{
+	table, err := openChecks(db, &river.Config{
 		Queues:     map[string]river.QueueConfig{river.QueueDefault: {MaxWorkers: 10}},
 		Workers:    workers,
 		JobTimeout: jobTimeout,
@@ -93,9 +112,12 @@ func work(ctx context.Context, db *pgxpool.Pool, jobTimeout time.Duration) error
 	if err != nil {
 		return err
 	}
-	if err := queue.Start(ctx); err != nil {
+	if err := table.queueOrphans(ctx, client); err != nil {
+		return fmt.Errorf("has migrate been run? %w", err)
+	}
+	if err := table.queue.Start(ctx); err != nil {
 		return err
 	}
-	<-queue.Stopped()
+	<-table.queue.Stopped()
 	return nil
 }

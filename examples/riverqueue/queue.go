@@ -3,14 +3,18 @@ package main
 import (
 	"context"
 	_ "embed"
+	"errors"
+	"fmt"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
+	"github.com/jackc/pgx/v5/stdlib"
 	"github.com/riverqueue/river"
 	"github.com/riverqueue/river/riverdriver/riverpgxv5"
 	"github.com/riverqueue/river/rivermigrate"
 
 	"github.com/fileverity/fileverity-go"
+	"github.com/fileverity/fileverity-go/sqljournal"
 )
 
 //go:embed schema.sql
@@ -31,23 +35,73 @@ func migrate(ctx context.Context, db *pgxpool.Pool) error {
 	if _, err := migrator.Migrate(ctx, rivermigrate.DirectionUp, nil); err != nil {
 		return err
 	}
-	_, err = db.Exec(ctx, schema)
+	if _, err := db.Exec(ctx, schema); err != nil {
+		return err
+	}
+	_, err = openJournal(ctx, db)
 	return err
 }
 
-// enqueue stores a file with its key and queues its job, both or neither.
-func enqueue(ctx context.Context, db *pgxpool.Pool, name string, content []byte) (id int64, err error) {
-	queue, err := river.NewClient(riverpgxv5.New(db), &river.Config{})
+func openJournal(ctx context.Context, db *pgxpool.Pool) (*sqljournal.Journal, error) {
+	return sqljournal.Postgres(ctx, stdlib.OpenDBFromPool(db))
+}
+
+// checks is the table of that name and its queue.
+type checks struct {
+	db    *pgxpool.Pool
+	queue *river.Client[pgx.Tx]
+}
+
+func openChecks(db *pgxpool.Pool, config *river.Config) (checks, error) {
+	queue, err := river.NewClient(riverpgxv5.New(db), config)
+	return checks{db, queue}, err
+}
+
+// queueEach runs a statement that returns ids of checks, and queues a job for each, all or nothing.
+func (c checks) queueEach(ctx context.Context, statement string, args ...any) (ids []int64, err error) {
+	err = pgx.BeginFunc(ctx, c.db, func(tx pgx.Tx) error {
+		rows, _ := tx.Query(ctx, statement, args...) // CollectRows reports its error
+		if ids, err = pgx.CollectRows(rows, pgx.RowTo[int64]); err != nil || len(ids) == 0 {
+			return err
+		}
+		jobs := make([]river.InsertManyParams, len(ids))
+		for i, id := range ids {
+			jobs[i].Args = checkArgs{CheckID: id}
+		}
+		_, err := c.queue.InsertManyTx(ctx, tx, jobs)
+		return err
+	})
+	return ids, err
+}
+
+// enqueue names the check by a UUID, since two databases that share a workspace would have the same ids.
+func (c checks) enqueue(ctx context.Context, name string, content []byte) (id int64, err error) {
+	const insert = `INSERT INTO checks (file_name, content, idempotency_key) VALUES ($1, $2, $3) RETURNING id`
+	ids, err := c.queueEach(ctx, insert, name, content, fileverity.NewIdempotencyKey())
 	if err != nil {
 		return 0, err
 	}
-	err = pgx.BeginFunc(ctx, db, func(tx pgx.Tx) error {
-		const insert = `INSERT INTO checks (file_name, content, idempotency_key) VALUES ($1, $2, $3) RETURNING id`
-		if err := tx.QueryRow(ctx, insert, name, content, fileverity.NewIdempotencyKey()).Scan(&id); err != nil {
-			return err
-		}
-		_, err := queue.InsertTx(ctx, tx, checkArgs{CheckID: id}, nil)
+	return ids[0], nil
+}
+
+// queueOrphans finds unfinished checks that have no job, as when a worker is killed during a job's last attempt.
+func (c checks) queueOrphans(ctx context.Context, client *fileverity.Client) error {
+	_, err := c.queueEach(ctx, `
+		SELECT id FROM checks WHERE state = ANY($1)
+		EXCEPT SELECT (args->>'check_id')::bigint FROM river_job WHERE kind = $2 AND finalized_at IS NULL`, statesToWorkOn(client), checkArgs{}.Kind())
+	return err
+}
+
+// release tries a check that needs review again, and accepts one more charge for it at most.
+func (c checks) release(ctx context.Context, client *fileverity.Client, id string) error {
+	var key string
+	if err := c.db.QueryRow(ctx, `SELECT idempotency_key FROM checks WHERE id::text = $1 AND state = 'needs_review'`, id).Scan(&key); err != nil {
+		return fmt.Errorf("looking for a check %q that needs review: %w", id, err)
+	}
+	// A check that the journal does not know has nothing to release.
+	if err := client.ReleaseIntent(ctx, intentKind, key); err != nil && !errors.Is(err, fileverity.ErrInvalidArgument) {
 		return err
-	})
-	return id, err
+	}
+	_, err := c.queueEach(ctx, `UPDATE checks SET state = 'pending' WHERE idempotency_key = $1 AND state = 'needs_review' RETURNING id`, key)
+	return err
 }

@@ -3,6 +3,9 @@ package main
 import (
 	"context"
 	"errors"
+	"log"
+	"net/http"
+	"slices"
 	"time"
 
 	"github.com/jackc/pgx/v5"
@@ -10,6 +13,12 @@ import (
 	"github.com/riverqueue/river"
 
 	"github.com/fileverity/fileverity-go"
+)
+
+const (
+	intentKind = "river-check"
+	// snooze is how long a job waits for something that is not its own fault. A snooze uses up no attempt.
+	snooze = time.Minute
 )
 
 type checkWorker struct {
@@ -21,10 +30,19 @@ type checkWorker struct {
 // Work is safe to run again, and twice at once, at any time.
 func (w *checkWorker) Work(ctx context.Context, job *river.Job[checkArgs]) error {
 	err := w.check(ctx, job.Args.CheckID)
+	if err == nil {
+		return nil
+	}
+	log.Printf("check %d: %v", job.Args.CheckID, err)
+	aboutTheAccount := []int{http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusForbidden}
 	var failure *fileverity.Error
 	switch {
-	case !errors.As(err, &failure):
-		return err // nil, or the database's, which River retries
+	case errors.Is(ctx.Err(), context.Canceled): // a shutdown
+		return river.JobSnooze(0)
+	case !errors.As(err, &failure), errors.Is(err, fileverity.ErrJournal): // the database
+		return river.JobSnooze(snooze)
+	case slices.Contains(aboutTheAccount, failure.StatusCode) && failure.Code != fileverity.ErrKeyExpired:
+		return river.JobSnooze(snooze)
 	case failure.Retryable() && failure.RetryAfter > 0:
 		return river.JobSnooze(failure.RetryAfter)
 	case failure.Retryable() && job.Attempt < job.MaxAttempts:
@@ -34,9 +52,9 @@ func (w *checkWorker) Work(ctx context.Context, job *river.Job[checkArgs]) error
 	// The job's context may be what ran out, and the record must be marked all the same.
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), 10*time.Second)
 	defer cancel()
-	const mark = `UPDATE checks SET state = 'needs_review', problem = $2 WHERE id = $1 AND state = 'pending'`
+	const mark = `UPDATE checks SET state = 'needs_review', problem = $2 WHERE id = $1 AND state <> 'done'`
 	if _, dbErr := w.db.Exec(ctx, mark, job.Args.CheckID, err.Error()); dbErr != nil {
-		return dbErr
+		return river.JobSnooze(snooze)
 	}
 	return river.JobCancel(err)
 }
@@ -44,12 +62,10 @@ func (w *checkWorker) Work(ctx context.Context, job *river.Job[checkArgs]) error
 func (w *checkWorker) check(ctx context.Context, id int64) error {
 	var name, key, analysisID string
 	var content []byte
-	var firstUsed time.Time
-	// The first use is committed before anything is sent, and is never moved.
+	var handedOver *time.Time
 	err := w.db.QueryRow(ctx, `
-		UPDATE checks SET key_first_used = coalesce(key_first_used, now()) WHERE id = $1 AND state = 'pending'
-		RETURNING file_name, content, idempotency_key, key_first_used, coalesce(analysis_id, '')`,
-		id).Scan(&name, &content, &key, &firstUsed, &analysisID)
+		SELECT file_name, content, idempotency_key, handed_over_first_used, coalesce(analysis_id, '') FROM checks
+		WHERE id = $1 AND state = ANY($2)`, id, statesToWorkOn(w.client)).Scan(&name, &content, &key, &handedOver, &analysisID)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil // another job has settled it
 	}
@@ -57,24 +73,36 @@ func (w *checkWorker) check(ctx context.Context, id int64) error {
 		return err
 	}
 
+	// Only a check that release 0.1.0 began has a key in use, or an analysis, at this point.
+	opts := []fileverity.CallOption{fileverity.WithIntent(intentKind, key)}
+	if handedOver != nil {
+		opts = append(opts, fileverity.WithIdempotencyKey(key), fileverity.WithKeyFirstUsed(*handedOver))
+	}
 	if analysisID == "" {
-		analysis, err := w.client.SubmitFile(ctx,
-			fileverity.SubmitFileParams{Upload: fileverity.UploadFileParams{Source: fileverity.FromBytes(name, content)}, Model: "fvimg-2"},
-			fileverity.WithIdempotencyKey(key), fileverity.WithKeyFirstUsed(firstUsed))
+		upload := fileverity.UploadFileParams{Source: fileverity.FromBytes(name, content)}
+		submitted, err := w.client.SubmitFile(ctx, fileverity.SubmitFileParams{Upload: upload, Model: "fvimg-2"}, opts...)
 		if err != nil {
 			return err
 		}
-		// With the id stored, the job no longer depends on the key's 24 hours.
-		analysisID = analysis.ID
-		if _, err := w.db.Exec(ctx, `UPDATE checks SET analysis_id = $2 WHERE id = $1`, id, analysisID); err != nil {
-			return err
-		}
+		analysisID = submitted.ID
 	}
-
 	analysis, err := w.client.WaitForAnalysis(ctx, analysisID)
 	if err != nil {
 		return err
 	}
-	_, err = w.db.Exec(ctx, `UPDATE checks SET state = 'done', result = $2, problem = NULL WHERE id = $1`, id, analysis.Response.Body)
+
+	if w.client.TestMode() {
+		_, err = w.db.Exec(ctx, `UPDATE checks SET state = 'sampled', sample = $2 WHERE id = $1 AND state = 'pending'`, id, analysis.Response.Body)
+		return err
+	}
+	_, err = w.db.Exec(ctx, `UPDATE checks SET state = 'done', analysis_id = $2, result = $3, problem = NULL WHERE id = $1`, id, analysisID, analysis.Response.Body)
 	return err
+}
+
+// statesToWorkOn gives a live key the checks that only a test key has seen.
+func statesToWorkOn(client *fileverity.Client) []string {
+	if client.TestMode() {
+		return []string{"pending"}
+	}
+	return []string{"pending", "sampled"}
 }

@@ -19,6 +19,7 @@ import (
 
 	"github.com/fileverity/fileverity-go"
 	"github.com/fileverity/fileverity-go/fileveritytest"
+	"github.com/fileverity/fileverity-go/internal/rig"
 )
 
 // TestMain turns the test binary into the real program, for the test that kills it.
@@ -28,6 +29,35 @@ func TestMain(m *testing.M) {
 		return
 	}
 	m.Run()
+}
+
+const liveKey = "fv_live_acme"
+
+// newDatabase runs the statements on a new server, then migrates it and points the environment at it.
+func newDatabase(t *testing.T, statements ...string) (*pgxpool.Pool, checks) {
+	t.Setenv("DATABASE_URL", rig.Started(t, rig.StartPostgres).URL)
+	db, err := pgxpool.New(t.Context(), os.Getenv("DATABASE_URL"))
+	require.NoError(t, err)
+	t.Cleanup(db.Close)
+	for _, statement := range statements {
+		execute(t, db, statement)
+	}
+	for range 2 {
+		require.NoError(t, migrate(t.Context(), db))
+	}
+	table, err := openChecks(db, &river.Config{})
+	require.NoError(t, err)
+	return db, table
+}
+
+func newWorker(t *testing.T, db *pgxpool.Pool, srv *fileveritytest.Server, apiKey string) *checkWorker {
+	journal, err := openJournal(t.Context(), db)
+	require.NoError(t, err)
+	return &checkWorker{db: db, client: srv.Client(fileverity.WithAPIKey(apiKey), fileverity.WithJournal(journal), fileverity.WithRetrySchedule())}
+}
+
+func jobFor(id int64, attempt int) *river.Job[checkArgs] {
+	return &river.Job[checkArgs]{JobRow: &rivertype.JobRow{Attempt: attempt, MaxAttempts: 25}, Args: checkArgs{CheckID: id}}
 }
 
 func execute(t *testing.T, db *pgxpool.Pool, sql string, args ...any) {
@@ -42,15 +72,16 @@ func query[T any](t *testing.T, db *pgxpool.Pool, sql string, args ...any) (valu
 
 func TestAKilledWorkersJobsAreBilledOnce(t *testing.T) {
 	const jobs, perWorker = 30, 10
-	db, srv := newDatabase(t), fileveritytest.NewServer()
+	db, table := newDatabase(t)
+	srv := fileveritytest.NewServer()
 	defer srv.Close()
 	for i := range jobs {
-		_, err := enqueue(t.Context(), db, "photo.jpg", fmt.Append(nil, "photo ", i))
+		_, err := table.enqueue(t.Context(), "photo.jpg", fmt.Append(nil, "photo ", i))
 		require.NoError(t, err)
 	}
 	startWorker := func() *exec.Cmd {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], "-job-timeout", "10s", "work")
-		cmd.Env = append(os.Environ(), "RIVERQUEUE_TEST_RUN_MAIN=1", "FILEVERITY_API_KEY="+fileveritytest.APIKey, "FILEVERITY_BASE_URL="+srv.URL)
+		cmd.Env = append(os.Environ(), "RIVERQUEUE_TEST_RUN_MAIN=1", "FILEVERITY_API_KEY="+liveKey, "FILEVERITY_BASE_URL="+srv.URL)
 		cmd.Stderr = os.Stderr
 		require.NoError(t, cmd.Start())
 		t.Cleanup(func() { _ = cmd.Wait() })
@@ -78,7 +109,7 @@ func TestAKilledWorkersJobsAreBilledOnce(t *testing.T) {
 }
 
 func TestWhatEachFailureDoesToTheJobAndTheRecord(t *testing.T) {
-	db := newDatabase(t)
+	db, table := newDatabase(t)
 	lost, noPoll := fileveritytest.DropAfter().On("/analyses"), fileveritytest.Status(503).On("/analyses/{id}")
 	const snooze, cancel, retry = "*rivertype.JobSnoozeError", "*rivertype.JobCancelError", "*fileverity.Error"
 	for name, tc := range map[string]struct {
@@ -93,26 +124,98 @@ func TestWhatEachFailureDoesToTheJobAndTheRecord(t *testing.T) {
 		"a lost answer retries":          {lost, 1, retry, time.Hour, "done", 1},
 		"a lost answer, a week later":    {lost, 1, retry, 7 * 24 * time.Hour, "needs_review", 1},
 		"a stored id, a week later":      {noPoll, 1, retry, 7 * 24 * time.Hour, "done", 1},
+		"a week of 503s":                 {fileveritytest.Status(503).On("/analyses"), 1, retry, 7 * 24 * time.Hour, "done", 1},
+		"a refused API key snoozes":      {fileveritytest.Status(401).On("/analyses/{id}"), 25, snooze, 0, "done", 1},
+		"so does a lack of credit":       {fileveritytest.Status(402), 25, snooze, 0, "done", 1},
 		"a refusal is for a person":      {fileveritytest.Status(400), 1, cancel, 0, "needs_review", 0},
 		"so is the last attempt's error": {lost, 25, cancel, 0, "needs_review", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
 			srv := fileveritytest.NewServer()
 			defer srv.Close()
-			id, err := enqueue(t.Context(), db, "photo.jpg", []byte("photo"))
+			id, err := table.enqueue(t.Context(), "photo.jpg", []byte("photo"))
 			require.NoError(t, err)
-			worker := &checkWorker{db: db, client: srv.Client(fileverity.WithRetrySchedule())}
-			job := &river.Job[checkArgs]{JobRow: &rivertype.JobRow{Attempt: tc.attempt, MaxAttempts: 25}, Args: checkArgs{CheckID: id}}
+			worker, job := newWorker(t, db, srv, liveKey), jobFor(id, tc.attempt)
 
 			srv.Inject(tc.fault)
 			require.Equal(t, tc.want, fmt.Sprintf("%T", worker.Work(t.Context(), job)))
 
 			srv.Advance(tc.secondRunIn)
-			execute(t, db, `UPDATE checks SET key_first_used = key_first_used - $2::interval WHERE id = $1`, id, tc.secondRunIn)
+			then := fmt.Sprintf(`"first_used":%q`, time.Now().Add(-tc.secondRunIn).Format(time.RFC3339))
+			execute(t, db, `UPDATE fileverity_journal SET record = regexp_replace(record, '"first_used":"[^"]*"', $1, 'g')`, then)
 			_ = worker.Work(t.Context(), job)
 			require.NoError(t, worker.Work(t.Context(), job), "a job enqueued again finds nothing to do")
 			assert.Equal(t, tc.state, query[string](t, db, `SELECT state FROM checks WHERE id = $1`, id))
 			assert.Len(t, srv.Charges(), tc.chargesInAll)
+
+			if tc.state == "needs_review" {
+				require.NoError(t, table.release(t.Context(), worker.client, fmt.Sprint(id)))
+				require.NoError(t, worker.Work(t.Context(), job))
+				assert.Equal(t, "done", query[string](t, db, `SELECT state FROM checks WHERE id = $1`, id))
+				assert.LessOrEqual(t, len(srv.Charges()), tc.chargesInAll+1)
+			}
 		})
 	}
+}
+
+func TestTheLastAttemptIsNotSpentOnAShutdownOrTheDatabase(t *testing.T) {
+	db, table := newDatabase(t)
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	id, err := table.enqueue(t.Context(), "photo.jpg", []byte("photo"))
+	require.NoError(t, err)
+	worker, job := newWorker(t, db, srv, liveKey), jobFor(id, 25)
+
+	ctx, shutDown := context.WithCancel(t.Context())
+	stopping := *worker
+	stopping.client, err = worker.client.With(fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) { shutDown() }))
+	require.NoError(t, err)
+	require.ErrorAs(t, stopping.Work(ctx, job), new(*rivertype.JobSnoozeError))
+
+	execute(t, db, `ALTER TABLE checks ADD CONSTRAINT broken CHECK (state = 'pending')`)
+	require.ErrorAs(t, worker.Work(t.Context(), job), new(*rivertype.JobSnoozeError))
+	execute(t, db, `ALTER TABLE checks DROP CONSTRAINT broken`)
+	require.NoError(t, worker.Work(t.Context(), job))
+	assert.Equal(t, "done", query[string](t, db, `SELECT state FROM checks`))
+	assert.Len(t, srv.Charges(), 1)
+}
+
+func TestASampleIsNoResult(t *testing.T) {
+	db, table := newDatabase(t)
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	id, err := table.enqueue(t.Context(), "photo.jpg", []byte("photo"))
+	require.NoError(t, err)
+	require.NoError(t, newWorker(t, db, srv, fileveritytest.APIKey).Work(t.Context(), jobFor(id, 1)))
+	assert.True(t, query[bool](t, db, `SELECT state = 'sampled' AND result IS NULL AND analysis_id IS NULL AND sample IS NOT NULL FROM checks`))
+
+	execute(t, db, `DELETE FROM river_job`)
+	live := newWorker(t, db, srv, liveKey)
+	for range 2 {
+		require.NoError(t, table.queueOrphans(t.Context(), live.client))
+	}
+	assert.Equal(t, 1, query[int](t, db, `SELECT count(*) FROM river_job`))
+	require.NoError(t, live.Work(t.Context(), jobFor(id, 1)))
+	assert.Equal(t, srv.Charges()[1].ID, query[string](t, db, `SELECT result->>'id' FROM checks`))
+}
+
+func TestJobsInFlightInTheReleasedSchemaAreNotBilledAgain(t *testing.T) {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	for _, key := range []string{"lost", "waiting", "expired"} {
+		upload := fileverity.UploadFileParams{Source: fileverity.FromBytes("a.jpg", []byte("photo"))}
+		_, err := srv.Client(fileverity.WithAPIKey(liveKey)).SubmitFile(t.Context(), fileverity.SubmitFileParams{Upload: upload, Model: "fvimg-2"}, fileverity.WithIdempotencyKey(key))
+		require.NoError(t, err)
+	}
+	released, err := os.ReadFile("testdata/schema-0.1.0.sql")
+	require.NoError(t, err)
+	db, _ := newDatabase(t, string(released), `INSERT INTO checks (file_name, content, idempotency_key, key_first_used, analysis_id) VALUES
+		('a.jpg', 'photo', 'lost', now(), NULL), ('a.jpg', 'photo', 'waiting', now() - interval '9 days', '`+srv.Charges()[1].ID+`'),
+		('a.jpg', 'photo', 'expired', now() - interval '9 days', NULL), ('a.jpg', 'photo', 'never sent', NULL, NULL)`)
+
+	for id := range int64(4) {
+		_ = newWorker(t, db, srv, liveKey).Work(t.Context(), jobFor(id+1, 1))
+	}
+	assert.Equal(t, "done done needs_review done", query[string](t, db, `SELECT string_agg(state, ' ' ORDER BY id) FROM checks`))
+	assert.Len(t, srv.Charges(), 4)
 }
