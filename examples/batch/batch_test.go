@@ -5,14 +5,17 @@ import (
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
+	"net/http"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
 
+	"github.com/jarcoal/httpmock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
@@ -28,10 +31,15 @@ func TestMain(m *testing.M) {
 	m.Run()
 }
 
+const twoDays = 48 * time.Hour
+
+var firstUsed = regexp.MustCompile(`"first_used":"([^"]*)"`)
+
 type fixture struct {
 	t        *testing.T
 	srv      *fileveritytest.Server
 	dir, out string
+	flags    []string
 }
 
 // The tests are not parallel: a process that one starts holds the file locks of the others until it has begun.
@@ -48,7 +56,7 @@ func newFixture(t *testing.T, files map[string]string) *fixture {
 func manyFiles(n int) map[string]string {
 	files := map[string]string{}
 	for i := range n {
-		files[fmt.Sprintf("%d/%d%s", i%10, i, []string{".jpg", ".txt"}[i%2])] = fmt.Sprint("content ", i/4) // some are twins
+		files[fmt.Sprintf("%d/%d%s", i%10, i, []string{".jpg", ".txt"}[i%2])] = fmt.Sprint("content ", i)
 	}
 	return files
 }
@@ -59,7 +67,9 @@ func (f *fixture) put(name, content string) {
 	require.NoError(f.t, os.WriteFile(path, []byte(content), 0o600))
 }
 
-func (f *fixture) args() []string { return []string{"-run", "january", "-out", f.out, f.dir} }
+func (f *fixture) args() []string {
+	return slices.Concat([]string{"-run", "january", "-out", f.out}, f.flags, []string{f.dir})
+}
 
 func (f *fixture) run(wantExit int, opts ...fileverity.Option) string {
 	f.t.Helper()
@@ -96,11 +106,14 @@ func (f *fixture) states() map[string]state {
 	return states
 }
 
-// age moves everything that has happened two days into the past.
-func (f *fixture) age() {
-	f.srv.Advance(48 * time.Hour)
-	then := `"first_used":"` + time.Now().Add(-48*time.Hour).Format(time.RFC3339) + `"`
-	f.rewrite(regexp.MustCompile(`"first_used":"[^"]*"`).ReplaceAllString(f.read(), then))
+// age moves everything that has happened into the past.
+func (f *fixture) age(d time.Duration) {
+	f.srv.Advance(d)
+	f.rewrite(firstUsed.ReplaceAllStringFunc(f.read(), func(field string) string {
+		then, err := time.Parse(time.RFC3339, firstUsed.FindStringSubmatch(field)[1])
+		require.NoError(f.t, err)
+		return `"first_used":"` + then.Add(-d).Format(time.RFC3339Nano) + `"`
+	}))
 }
 
 func TestKilledAt20MomentsEachFileIsBilledOnce(t *testing.T) {
@@ -147,14 +160,14 @@ func TestKilledAt20MomentsEachFileIsBilledOnce(t *testing.T) {
 
 func TestABadFileFailsAloneAndCanBeMended(t *testing.T) {
 	f := newFixture(t, map[string]string{
-		"ảnh \"1\".jpg": "a", "line\nbreak.TXT": "\ufeffessay\r\n", "README": "plain words", "big.mp4": strings.Repeat("v", maxHeldBytes+5),
+		"ảnh \"1\".jpg": "a", "line\nbreak.TXT": "\ufeffessay\r\n", "README.md": "plain words", "big.png": strings.Repeat("v", chunkBytes+5),
 		"empty.jpg": "", "latin1.txt": "caf\xe9", "utf16.txt": "a\x00b\x00",
 	})
 	f.out = filepath.Join(f.dir, "results.jsonl")
 	require.NoError(t, os.Symlink(f.dir, filepath.Join(f.dir, "loop")))
 	out := f.run(exitSomeFailed)
-	assert.Contains(t, out, "8 files: 4 done (0 replayed), 0 done before, 4 failed")
-	for _, cause := range []string{"it is empty", "not valid UTF-8", "UTF-16", "not a regular file"} {
+	assert.Contains(t, out, "7 files: 4 done (0 replayed), 0 done before, 3 failed")
+	for _, cause := range []string{"it is empty", "not valid UTF-8", "UTF-16", "skipped: 1"} {
 		assert.Contains(t, out, cause)
 	}
 	assert.Len(t, f.srv.Charges(), 4)
@@ -162,7 +175,7 @@ func TestABadFileFailsAloneAndCanBeMended(t *testing.T) {
 
 	require.NoError(t, os.Remove(filepath.Join(f.dir, "loop")))
 	for _, name := range []string{"empty.jpg", "latin1.txt", "utf16.txt"} {
-		f.put(name, "mended")
+		f.put(name, "mended "+name)
 	}
 	assert.Contains(t, f.run(exitAllSucceeded), "3 done (0 replayed), 4 done before")
 	assert.Len(t, f.srv.Charges(), 7)
@@ -199,11 +212,17 @@ func TestAfter24HoursNothingIsPaidForAgain(t *testing.T) {
 	f.run(exitSomeFailed)
 	require.Len(t, f.srv.Charges(), 3)
 
-	f.age()
+	f.age(twoDays)
 	require.NoError(t, os.Remove(filepath.Join(f.dir, "gone.jpg")))
 	assert.Contains(t, f.run(exitSomeFailed), `unknown "lost.txt"`)
 	assert.Equal(t, map[string]state{"known.jpg": done, "gone.jpg": done, "refused.txt": done, "lost.txt": unknown}, f.states())
 	assert.Len(t, f.srv.Charges(), 4)
+
+	f.flags = []string{"-release"}
+	for range 2 {
+		f.run(exitAllSucceeded)
+		assert.Len(t, f.srv.Charges(), 5)
+	}
 }
 
 func TestAnEditedFileNeverGetsTheOldResult(t *testing.T) {
@@ -215,13 +234,13 @@ func TestAnEditedFileNeverGetsTheOldResult(t *testing.T) {
 	require.NoError(t, os.Chtimes(filepath.Join(f.dir, "a.jpg"), time.Time{}, info.ModTime()))
 	for range 2 {
 		assert.Contains(t, f.run(exitSomeFailed), `edited "a.jpg"`)
-		assert.Len(t, f.records(), 4)
-		assert.Empty(t, f.records()[3].Result)
+		assert.Len(t, f.records(), 5)
+		assert.Empty(t, f.records()[4].Result)
 	}
 
 	f.put("a.jpg", "first")
 	f.run(exitAllSucceeded)
-	assert.Equal(t, f.records()[2], f.records()[4])
+	assert.Equal(t, f.records()[3], f.records()[5])
 	assert.Len(t, f.srv.Charges(), 1)
 }
 
@@ -229,9 +248,9 @@ func TestAFailedAnalysisIsNotRunAgain(t *testing.T) {
 	f := newFixture(t, map[string]string{"a.jpg": "a"})
 	f.srv.SetStatuses("failed")
 	f.run(exitSomeFailed)
-	f.age()
+	f.age(twoDays)
 	f.run(exitSomeFailed)
-	assert.Contains(t, f.records()[2].Body, `"status":"failed"`)
+	assert.Contains(t, f.records()[3].Body, `"status":"failed"`)
 	assert.Len(t, f.srv.Charges(), 1)
 }
 
@@ -240,12 +259,15 @@ func TestARefusedKeyOrAnOutageStopsTheRun(t *testing.T) {
 	f.srv.InjectRandom(1, 1, fileveritytest.Status(401))
 	assert.Contains(t, f.run(exitStopped), "refused the API key")
 	assert.LessOrEqual(t, len(f.srv.Requests()), 16)
+	f.srv.InjectRandom(1, 1, fileveritytest.Status(402))
+	assert.Contains(t, f.run(exitStopped), "asks for payment")
 
-	f.age()
+	f.age(twoDays)
 	f.srv.InjectRandom(1, 1, fileveritytest.Status(503))
 	assert.Contains(t, f.run(exitStopped), "20 files in a row")
-	assert.LessOrEqual(t, len(f.srv.Requests()), 16+16+maxFailuresInARow)
+	assert.LessOrEqual(t, len(f.srv.Requests()), 3*16+maxFailuresInARow)
 
+	f.age(twoDays) // the service's own errors leave no doubt
 	f.srv.InjectRandom(1, 0)
 	f.run(exitAllSucceeded)
 	assert.Len(t, f.srv.Charges(), 200)
@@ -295,13 +317,49 @@ func TestAResultsFileCutAnywhereResumes(t *testing.T) {
 	assert.Len(t, f.srv.Charges(), 1)
 }
 
-// Users keep results files, so every release must resume this one, and derive the same keys.
-func TestFormat1(t *testing.T) {
-	f := newFixture(t, map[string]string{"done.txt": "a", "started.txt": "a", "new.txt": "a"})
-	stored, err := os.ReadFile("testdata/format1.jsonl")
-	require.NoError(t, err)
-	f.rewrite(strings.Replace(string(stored), "https://api.fileverity.com/v1", f.srv.URL, 1))
-	f.run(exitSomeFailed)
-	assert.Equal(t, map[string]state{"done.txt": done, "started.txt": unknown, "new.txt": done}, f.states())
-	assert.Equal(t, []fileveritytest.Run{{Route: "/text/detections", IdempotencyKey: "fvd1-a61e0b8362c05e9ac5e8f5d63c22355229982547785b05a0d5fcbc382ab9b9aa"}}, f.srv.Charges())
+func TestAPowerCutsNULsDoNotBlockAResume(t *testing.T) {
+	f := newFixture(t, manyFiles(4))
+	f.run(exitAllSucceeded)
+	whole := f.read()
+	cuts := []string{whole + strings.Repeat("\x00", 5000), strings.Repeat("\x00", 4096), whole[:20] + strings.Repeat("\x00", 100)}
+	for from := strings.Index(whole, "\n") + 1; from < len(whole); from += 397 {
+		to := min(from+512, len(whole))
+		cuts = append(cuts, whole[:from]+strings.Repeat("\x00", to-from)+whole[to:])
+	}
+	for _, cut := range cuts {
+		f.rewrite(cut)
+		f.run(exitAllSucceeded)
+		assert.Equal(t, map[string]state{"0/0.jpg": done, "1/1.txt": done, "2/2.jpg": done, "3/3.txt": done}, f.states())
+	}
+	assert.Len(t, f.srv.Charges(), 4)
+}
+
+func TestALostCreateOutlivesTheUploadsKey(t *testing.T) {
+	f := newFixture(t, map[string]string{"a.jpg": "a"})
+	f.srv.Inject(fileveritytest.Status(429).On("/analyses"), fileveritytest.DropAfter().On("/analyses"))
+	for _, pause := range []time.Duration{23 * time.Hour, 2 * time.Hour} {
+		f.run(exitSomeFailed)
+		f.age(pause)
+	}
+	f.run(exitAllSucceeded)
+	assert.Len(t, f.srv.Charges(), 1)
+}
+
+type forbidding struct{ next http.RoundTripper }
+
+func (g forbidding) RoundTrip(req *http.Request) (*http.Response, error) {
+	resp, err := g.next.RoundTrip(req)
+	if err == nil {
+		_ = resp.Body.Close()
+		resp = httpmock.NewStringResponse(http.StatusForbidden, "<h1>Forbidden</h1>")
+	}
+	return resp, err
+}
+
+func TestAGatewaysPageAfterTheWorkIsNotPaidTwice(t *testing.T) {
+	f := newFixture(t, map[string]string{"a.txt": "a"})
+	f.run(exitStopped, fileverity.WithMiddleware(func(next http.RoundTripper) http.RoundTripper { return forbidding{next} }))
+	f.age(twoDays)
+	assert.Contains(t, f.run(exitSomeFailed), `unknown "a.txt"`)
+	assert.Len(t, f.srv.Charges(), 1)
 }

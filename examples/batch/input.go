@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"context"
 	"crypto/sha256"
 	"encoding/hex"
@@ -10,116 +11,124 @@ import (
 	"io"
 	"net/http"
 	"os"
-	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
-
-	"github.com/fileverity/fileverity-go"
+	"unicode/utf8"
 )
 
 const (
 	maxTextBytes = 16 << 20
-	// A file up to this size is read once, so that the bytes sent are the bytes hashed.
-	maxHeldBytes = 1 << 20
+	chunkBytes   = 1 << 20
 )
 
 var (
 	// Fixed, because a file that changed endpoints between two runs would be billed at both.
 	textExtensions = []string{".txt", ".text", ".md", ".markdown", ".rst", ".tex", ".csv", ".tsv", ".log", ".srt", ".html", ".htm", ".xml", ".json"}
 	byteOrderMark  = []byte("\ufeff")
+	privateKey     = regexp.MustCompile(`-----BEGIN [A-Z ]*PRIVATE KEY`)
+
+	errChanging = errors.New("it is being written to: run again when that has finished")
 )
 
-// input is an opened file and its hash.
+// input is what reading a file showed.
 type input struct {
-	file   *os.File
-	info   os.FileInfo
-	held   []byte // nil for a large file, which is streamed
-	isText bool
-	sha256 string
+	sha256          string
+	info            os.FileInfo
+	startsAsText    bool
+	holdsPrivateKey bool
 }
 
-func openInput(ctx context.Context, path string) (_ *input, err error) {
+// isText tells which endpoint the content goes to, under that name.
+func (in input) isText(name string) bool {
+	if extension := extensionOf(name); extension != "" {
+		return slices.Contains(textExtensions, extension)
+	}
+	return in.startsAsText
+}
+
+// readInput hashes a file, and refuses one that could not be sent.
+func readInput(ctx context.Context, path, name string) (in input, err error) {
 	// Opening a named pipe would block for ever.
-	if info, err := os.Stat(path); err != nil {
-		return nil, err
-	} else if !info.Mode().IsRegular() {
-		return nil, errors.New("it is not a regular file, and links to folders are not followed")
+	if in.info, err = os.Stat(path); err != nil {
+		return input{}, err
 	}
-	file, err := os.Open(path)
+	switch {
+	case !in.info.Mode().IsRegular():
+		return input{}, errors.New("it is not a regular file")
+	case in.info.Size() == 0:
+		return input{}, errors.New("it is empty")
+	}
+	file, err := in.open(path)
 	if err != nil {
-		return nil, err
+		return input{}, err
 	}
-	defer func() {
-		if err != nil {
-			_ = file.Close()
+	defer file.Close()
+
+	hash, chunk := sha256.New(), make([]byte, min(in.info.Size(), chunkBytes))
+	var text []byte
+	for left := in.info.Size(); left > 0; left -= int64(len(chunk)) {
+		chunk = chunk[:min(left, int64(len(chunk)))]
+		if _, err := io.ReadFull(file, chunk); err != nil || ctx.Err() != nil {
+			return input{}, fmt.Errorf("reading it: %w", errors.Join(err, ctx.Err()))
 		}
-	}()
-	in := &input{file: file}
-	if in.info, err = file.Stat(); err != nil {
-		return nil, err
-	}
-	if in.isText, err = in.looksLikeText(); err != nil {
-		return nil, err
-	}
-	switch size := in.info.Size(); {
-	case size == 0:
-		return nil, errors.New("it is empty")
-	case in.isText && size > maxTextBytes:
-		return nil, fmt.Errorf("it is a text of more than %d MiB: split it", maxTextBytes>>20)
-	}
-	if err := in.hash(ctx); err != nil {
-		return nil, err
-	}
-	return in, nil
-}
-
-func (in *input) looksLikeText() (bool, error) {
-	if extension := strings.ToLower(filepath.Ext(in.info.Name())); extension != "" {
-		return slices.Contains(textExtensions, extension), nil
-	}
-	start, err := io.ReadAll(io.NewSectionReader(in.file, 0, 512))
-	return strings.HasPrefix(http.DetectContentType(start), "text/plain"), err
-}
-
-func (in *input) hash(ctx context.Context) error {
-	hash, size := sha256.New(), in.info.Size()
-	step := min(size, maxHeldBytes)
-	if in.isText {
-		step = size
-	}
-	buffer := make([]byte, step)
-	for offset := int64(0); offset < size; {
-		n, err := in.file.ReadAt(buffer[:min(step, size-offset)], offset)
-		if err = errors.Join(err, ctx.Err()); err != nil {
-			return fmt.Errorf("reading it: %w", err)
+		if left == in.info.Size() {
+			in.startsAsText = strings.HasPrefix(http.DetectContentType(chunk), "text/plain")
 		}
-		hash.Write(buffer[:n])
-		offset += int64(n)
+		if hash.Write(chunk); in.isText(name) {
+			if in.info.Size() > maxTextBytes {
+				return input{}, fmt.Errorf("it is a text of more than %d MiB: split it", maxTextBytes>>20)
+			}
+			text = append(text, chunk...)
+		}
 	}
-	if in.sha256 = hex.EncodeToString(hash.Sum(nil)); step == size {
-		in.held = buffer
+	if _, err := file.Stat(); err != nil {
+		return input{}, err
 	}
-	if in.changed() {
-		return errors.New("it is being written to: run again when that has finished")
+	if in.isText(name) {
+		_, err = textOf(text)
 	}
-	return nil
+	in.sha256, in.holdsPrivateKey = hex.EncodeToString(hash.Sum(nil)), privateKey.Match(text)
+	return in, err
 }
 
-func (in *input) changed() bool {
-	now, err := in.file.Stat()
-	return err != nil || now.Size() != in.info.Size() || !now.ModTime().Equal(in.info.ModTime())
-}
-
-func (in *input) text() (string, error) {
-	if bytes.IndexByte(in.held, 0) >= 0 {
+func textOf(content []byte) (string, error) {
+	switch content = bytes.TrimPrefix(content, byteOrderMark); {
+	case len(content) == 0:
+		return "", errors.New("it is empty")
+	case bytes.IndexByte(content, 0) >= 0:
 		return "", errors.New("it has NUL bytes, as UTF-16 does: save it as UTF-8")
+	case !utf8.Valid(content):
+		return "", errors.New("it is not valid UTF-8: save it as UTF-8")
 	}
-	return string(bytes.TrimPrefix(in.held, byteOrderMark)), nil
+	return string(content), nil
 }
 
-func (in *input) source() fileverity.Source {
-	if in.held != nil {
-		return fileverity.FromBytes(in.info.Name(), in.held)
+// unchangedFile fails Stat unless it is the file that was hashed. The client calls Stat before it reads a file
+// and again before it lets the last byte go, so no other content is ever sent under that hash.
+type unchangedFile struct {
+	*os.File
+	hashed os.FileInfo
+}
+
+func (in input) open(path string) (unchangedFile, error) {
+	file, err := os.Open(path)
+	return unchangedFile{file, in.info}, err
+}
+
+func (f unchangedFile) Stat() (os.FileInfo, error) {
+	now, err := f.File.Stat()
+	if err == nil && (!os.SameFile(now, f.hashed) || now.Size() != f.hashed.Size() || !now.ModTime().Equal(f.hashed.ModTime())) {
+		err = errChanging
 	}
-	return fileverity.FromReader(in.info.Name(), in.file)
+	return now, err
+}
+
+func (f unchangedFile) text() (string, error) {
+	content := make([]byte, f.hashed.Size())
+	_, readErr := f.ReadAt(content, 0)
+	if _, err := f.Stat(); err != nil || readErr != nil {
+		return "", cmp.Or(err, readErr)
+	}
+	return textOf(content)
 }

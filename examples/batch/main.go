@@ -1,8 +1,9 @@
-// Batch checks every file under a folder, and can be stopped or killed at any moment and run again.
+// Batch checks the prose and images under a folder, pays once for the same bytes, and can be stopped or killed at any moment and run again.
 //
+//	go run ./examples/batch -dry-run DIR
 //	FILEVERITY_API_KEY=… go run ./examples/batch -run LABEL -out results.jsonl DIR
 //
-// docs/batch.md describes the results file and the exit codes.
+// docs/batch.md describes the flags, the results file and the exit codes.
 package main
 
 import (
@@ -13,9 +14,7 @@ import (
 	"io"
 	"os"
 	"os/signal"
-	"path/filepath"
 	"syscall"
-	"unicode/utf8"
 
 	"github.com/fileverity/fileverity-go"
 )
@@ -25,11 +24,6 @@ const (
 	exitSomeFailed   = 1
 	exitStopped      = 2
 )
-
-type options struct {
-	label, out, model, dir string
-	concurrency            int
-}
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
@@ -57,6 +51,12 @@ func checkFolder(ctx context.Context, args []string, out io.Writer, clientOpts [
 	if err != nil {
 		return false, err
 	}
+	if opts.dryRun {
+		if out == os.Stderr {
+			out = os.Stdout // the list is what was asked for, and may be piped
+		}
+		return true, dryRun(ctx, opts, out)
+	}
 	client, err := fileverity.NewClient(clientOpts...)
 	if err != nil {
 		return false, err
@@ -72,31 +72,16 @@ func checkFolder(ctx context.Context, args []string, out io.Writer, clientOpts [
 	if err != nil {
 		return false, fmt.Errorf("%s: %w", opts.out, err)
 	}
-	b := &batch{options: opts, client: client, results: results, tally: newTally(out)}
-	err = errors.Join(b.checkAll(ctx, earlier), results.close())
-	return b.tally.summarize(), err
-}
+	defer func() { err = errors.Join(err, results.close()) }()
+	if client, err = client.With(fileverity.WithJournal(journal{results})); err != nil {
+		return false, err
+	}
 
-func parseOptions(args []string, out io.Writer) (options, error) {
-	var o options
-	flags := flag.NewFlagSet("batch", flag.ContinueOnError)
-	flags.SetOutput(out)
-	flags.StringVar(&o.label, "run", "", "a `label` for this run: the same one resumes it, a new one pays for every file again")
-	flags.StringVar(&o.out, "out", "results.jsonl", "the results `file`")
-	flags.StringVar(&o.model, "model", "fvimg-2", "the `model` for files that are not text")
-	flags.IntVar(&o.concurrency, "concurrency", 16, "how many files are checked at once")
-	if err := flags.Parse(args); err != nil {
-		return o, err
+	files, groups := survey(ctx, opts, earlier)
+	b := &batch{options: opts, client: client, results: results, budget: newBudget(opts.maxChecks), tally: newTally(out)}
+	err = b.checkAll(ctx, files, groups)
+	if opts.csv != "" {
+		err = errors.Join(err, writeCSV(opts.csv, files))
 	}
-	if flags.NArg() != 1 || o.label == "" || o.model == "" || o.concurrency < 1 || !utf8.ValidString(o.label+o.model) {
-		return o, errors.New("usage: batch -run LABEL [-out results.jsonl] [-model fvimg-2] [-concurrency 16] DIR")
-	}
-	var err error
-	if o.dir, err = filepath.EvalSymlinks(flags.Arg(0)); err != nil {
-		return o, err
-	}
-	if info, err := os.Stat(o.dir); err != nil || !info.IsDir() {
-		return o, fmt.Errorf("%s is not a folder", flags.Arg(0))
-	}
-	return o, nil
+	return b.tally.summarize(files), err
 }

@@ -5,10 +5,11 @@ import (
 	"fmt"
 	"time"
 	"unicode/utf8"
+
+	"github.com/fileverity/fileverity-go"
 )
 
-// formatVersion covers the lines below and the parts of the idempotency key. Users keep these files:
-// a later version must read this one.
+// formatVersion covers the lines below. Users keep these files, so a later release must read this one.
 const formatVersion = 1
 
 // header is the first line of a results file.
@@ -27,7 +28,7 @@ func (h header) admits(want header) error {
 	for _, f := range []struct{ what, has, wants string }{
 		{"mode", h.Mode, want.Mode}, {"base URL", h.BaseURL, want.BaseURL}, {"run label", h.Run, want.Run}, {"model", h.Model, want.Model},
 	} {
-		if f.has != f.wants {
+		if f.has != f.wants && f.wants != "" { // a dry run has no mode or base URL
 			return fmt.Errorf("its results are for the %s %q, and must not be mixed with those for %q: resume with the same %[1]s, or give another -out",
 				f.what, f.has, f.wants)
 		}
@@ -58,20 +59,23 @@ type record struct {
 	Error    string          `json:"error,omitempty"`
 	// Body is the answer behind an error, when the check ran but gave no result.
 	Body string `json:"body,omitempty"`
+	// Journal is the client's entry for the file's content, and AsText the endpoint that it goes to.
+	Journal *fileverity.JournalEntry `json:"journal,omitempty"`
+	AsText  bool                     `json:"as_text,omitempty"`
 }
 
-// intent is what must be known of a file to avoid paying for it again. It is empty until the file may have been billed.
+// intent names a file's check. It has no Key until the file may have been billed.
 type intent struct {
 	SHA256     string    `json:"sha256,omitempty"`
 	Key        string    `json:"key,omitempty"`
 	FirstUsed  time.Time `json:"first_used,omitzero"`
 	AnalysisID string    `json:"analysis_id,omitempty"`
-	// Spoiled is set when the file changed while it was being sent, so that SHA256 may not be what was checked.
+	// Spoiled was set by release 0.1.0 when the file changed while it was being sent, so that SHA256 may not be what was checked.
 	Spoiled bool `json:"spoiled,omitempty"`
 }
 
 func (r *record) setPath(path string) {
-	r.Path = path
+	r.Path, r.PathBytes = path, nil
 	if !utf8.ValidString(path) {
 		r.PathBytes = []byte(path)
 	}
@@ -82,17 +86,4 @@ func (r *record) path() string {
 		return string(r.PathBytes)
 	}
 	return r.Path
-}
-
-// history is what is kept in memory of a file's lines. Results stay on disk.
-type history struct {
-	intent
-	state    state
-	problem  string
-	doneLine span // zero if it never had a result
-}
-
-type span struct {
-	offset int64
-	length int
 }

@@ -1,15 +1,13 @@
 package main
 
 import (
-	"bufio"
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
-	"io"
 	"os"
 	"path/filepath"
-	"slices"
 	"sync"
 	"sync/atomic"
 )
@@ -17,7 +15,6 @@ import (
 // resultsFile is a log that only grows, so a crash can damage nothing but its last line.
 type resultsFile struct {
 	file *os.File
-	info os.FileInfo
 
 	writeMu  sync.Mutex
 	writeErr error // once a line may be torn, nothing is written after it
@@ -27,8 +24,8 @@ type resultsFile struct {
 	synced int64
 }
 
-// openResults opens or creates the file, and returns what earlier runs left in it, by path.
-func openResults(path string, want header) (_ *resultsFile, earlier map[string]history, err error) {
+// openResults opens or creates the file, and returns what earlier runs left in it.
+func openResults(path string, want header) (_ *resultsFile, earlier *past, err error) {
 	file, err := os.OpenFile(path, os.O_RDWR|os.O_CREATE, 0o600)
 	if err != nil {
 		return nil, nil, err
@@ -39,10 +36,11 @@ func openResults(path string, want header) (_ *resultsFile, earlier map[string]h
 		}
 	}()
 	r := &resultsFile{file: file}
-	if r.info, err = file.Stat(); err != nil {
+	info, err := file.Stat()
+	if err != nil {
 		return nil, nil, err
 	}
-	if !r.info.Mode().IsRegular() {
+	if !info.Mode().IsRegular() {
 		return nil, nil, errors.New("it must be a regular file, since a later run reads it")
 	}
 	if err := lock(file); err != nil {
@@ -58,99 +56,57 @@ func openResults(path string, want header) (_ *resultsFile, earlier map[string]h
 }
 
 // load reads every line, and leaves the file ready for the next.
-func (r *resultsFile) load(want header) (map[string]history, error) {
-	headerLine, err := json.Marshal(want)
+func (r *resultsFile) load(want header) (*past, error) {
+	s, err := scanResults(r.file, want)
 	if err != nil {
 		return nil, err
 	}
-	earlier, lines := map[string]history{}, bufio.NewReader(r.file)
-	var offset int64
-	hasHeader, endsLine := false, true
-	for number := 1; ; number++ {
-		line, err := lines.ReadBytes('\n')
-		if err != nil && err != io.EOF {
+	for _, hole := range s.holes { // spaces keep every other line in its place, and jq can read them
+		if _, err := r.file.WriteAt(bytes.Repeat([]byte(" "), hole.length), hole.offset); err != nil {
 			return nil, err
 		}
-		text := bytes.TrimSpace(bytes.TrimPrefix(line, byteOrderMark))
-		torn := err == io.EOF && !json.Valid(text) && (hasHeader || bytes.HasPrefix(headerLine, text))
-		if torn {
-			break
-		}
-		var problem error
-		switch {
-		case len(text) == 0:
-		case hasHeader:
-			problem = remember(earlier, text, span{offset, len(line)})
-		default:
-			hasHeader, problem = true, checkHeader(text, want)
-		}
-		if problem != nil {
-			return nil, fmt.Errorf("line %d: %w", number, problem)
-		}
-		offset, endsLine = offset+int64(len(line)), err == nil
 	}
-
-	if err := r.file.Truncate(offset); err != nil {
+	if err := r.file.Truncate(s.end); err != nil {
 		return nil, err
 	}
-	r.written.Store(offset)
+	r.written.Store(s.end)
 	switch {
-	case !hasHeader:
-		err = r.writeLine(headerLine)
-	case !endsLine:
-		err = r.writeLine(nil)
+	case s.header.Format == 0:
+		line, _ := json.Marshal(want)
+		_, err = r.writeLine(line)
+	case !s.endsLine:
+		_, err = r.writeLine(nil)
 	}
-	return earlier, err
+	return s.past, cmp.Or(err, r.sync())
 }
 
-func checkHeader(line []byte, want header) error {
-	var h header
-	if json.Unmarshal(line, &h) != nil || h.Format == 0 {
-		return errors.New("this is not a results file of this program: give another -out")
-	}
-	return h.admits(want)
-}
-
-func remember(earlier map[string]history, line []byte, at span) error {
-	var r record
-	if json.Unmarshal(line, &r) != nil || r.Path == "" || !slices.Contains([]state{started, submitted, done, failed, edited, unknown}, r.State) {
-		return errors.New("it is damaged: restore it, or delete the line at the risk of paying for its file again")
-	}
-	h := history{intent: r.intent, state: r.State, problem: r.Error, doneLine: earlier[r.path()].doneLine}
-	if r.State == done {
-		h.doneLine = at
-	}
-	earlier[r.path()] = h
-	return nil
-}
-
-func (r *resultsFile) write(path string, line record) error {
+func (r *resultsFile) write(path string, line record) (span, error) {
 	line.setPath(path)
 	data, err := json.Marshal(line)
 	if err != nil {
-		return err
+		return span{}, err
 	}
 	return r.writeLine(data)
 }
 
-// repeat makes an earlier line the last one again.
-func (r *resultsFile) repeat(at span) error {
-	line := make([]byte, at.length)
-	if _, err := r.file.ReadAt(line, at.offset); err != nil {
-		return err
+func (r *resultsFile) read(at span) (line record, err error) {
+	data := make([]byte, at.length)
+	if _, err := r.file.ReadAt(data, at.offset); err != nil {
+		return line, err
 	}
-	return r.writeLine(bytes.TrimSpace(line))
+	err = json.Unmarshal(bytes.TrimPrefix(data, byteOrderMark), &line)
+	return line, err
 }
 
-func (r *resultsFile) writeLine(line []byte) error {
+func (r *resultsFile) writeLine(line []byte) (span, error) {
 	r.writeMu.Lock()
 	defer r.writeMu.Unlock()
+	at := span{offset: r.written.Load()}
 	if r.writeErr == nil {
-		var n int
-		n, r.writeErr = r.file.WriteAt(append(line, '\n'), r.written.Load())
-		r.written.Add(int64(n))
+		at.length, r.writeErr = r.file.WriteAt(append(line, '\n'), at.offset)
+		r.written.Add(int64(at.length))
 	}
-	return r.writeErr
+	return at, r.writeErr
 }
 
 // sync returns once what was written before it is on disk. Callers that wait together share one flush.

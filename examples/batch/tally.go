@@ -3,7 +3,11 @@ package main
 import (
 	"fmt"
 	"io"
+	"maps"
 	"os"
+	"slices"
+	"strconv"
+	"strings"
 	"sync"
 	"time"
 )
@@ -15,7 +19,7 @@ type tally struct {
 	// clearLine is empty unless out is a terminal.
 	clearLine string
 
-	total, done, replayed, skipped, failed int
+	done, replayed, doneBefore, failed int
 }
 
 func newTally(out io.Writer) *tally {
@@ -28,29 +32,40 @@ func newTally(out io.Writer) *tally {
 	return t
 }
 
-func (t *tally) skip() {
+func (t *tally) replay() {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	t.skipped++
+	t.replayed++
 }
 
-func (t *tally) add(path string, line record) {
+// finish notes where this run leaves f.
+func (t *tally) finish(f *file, s state, message string) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if line.State != done {
+	switch f.state, f.message = s, message; {
+	case s != done:
 		t.failed++
 		// An error can hold a file's name too, so neither goes to the terminal unquoted.
-		fmt.Fprintf(t.out, "%s%s %q: %q\n", t.clearLine, line.State, path, line.Error)
-		return
+		fmt.Fprintf(t.out, "%s%s %q: %q\n", t.clearLine, s, f.path, message)
+	case f.lacksItsResult():
+		t.done++
+	default:
+		t.doneBefore++
 	}
-	if t.done++; line.Replayed {
-		t.replayed++
+}
+
+func countChosen(files []*file) (n int) {
+	for _, f := range files {
+		if f.skipped == "" {
+			n++
+		}
 	}
+	return n
 }
 
 // showProgress keeps a line up to date on a terminal, until stop is called.
-func (t *tally) showProgress(total int) (stop func()) {
-	t.total = total
+func (t *tally) showProgress(files []*file) (stop func()) {
+	total := countChosen(files)
 	if t.clearLine == "" {
 		return func() {}
 	}
@@ -62,7 +77,7 @@ func (t *tally) showProgress(total int) (stop func()) {
 				return
 			case <-tick:
 				t.mu.Lock()
-				fmt.Fprintf(t.out, "%s%d of %d files, %d failed", t.clearLine, t.done+t.skipped+t.failed, total, t.failed)
+				fmt.Fprintf(t.out, "%s%d of %d files, %d failed", t.clearLine, t.done+t.doneBefore+t.failed, total, t.failed)
 				t.mu.Unlock()
 			}
 		}
@@ -70,11 +85,42 @@ func (t *tally) showProgress(total int) (stop func()) {
 	return func() { stopped <- struct{}{} }
 }
 
-func (t *tally) summarize() (allSucceeded bool) {
-	fmt.Fprintf(t.out, "%s%d files: %d done (%d replayed), %d done before, %d failed", t.clearLine, t.total, t.done, t.replayed, t.skipped, t.failed)
-	if left := t.total - t.done - t.skipped - t.failed; left > 0 {
+func (t *tally) summarize(files []*file) (allSucceeded bool) {
+	total := countChosen(files)
+	fmt.Fprintf(t.out, "%s%d files: %d done (%d replayed), %d done before, %d failed", t.clearLine, total, t.done, t.replayed, t.doneBefore, t.failed)
+	if left := total - t.done - t.doneBefore - t.failed; left > 0 {
 		fmt.Fprintf(t.out, ", %d left", left)
 	}
 	fmt.Fprintln(t.out)
-	return t.done+t.skipped == t.total
+	printCounts(t.out, "verdicts", files, func(f *file) string {
+		switch {
+		case f.result == nil || f.gone:
+			return ""
+		case f.result.Verdict == "":
+			return "with none"
+		}
+		return strconv.Quote(f.result.Verdict)
+	})
+	printSkipped(t.out, files)
+	return t.done+t.doneBefore == total
+}
+
+func printSkipped(out io.Writer, files []*file) {
+	printCounts(out, "skipped", files, func(f *file) string { return f.skipped })
+}
+
+// printCounts counts the files of each kind but "".
+func printCounts(out io.Writer, title string, files []*file, kindOf func(*file) string) {
+	counts := map[string]int{}
+	for _, f := range files {
+		counts[kindOf(f)]++
+	}
+	delete(counts, "")
+	var parts []string
+	for _, kind := range slices.Sorted(maps.Keys(counts)) {
+		parts = append(parts, fmt.Sprint(counts[kind], " ", kind))
+	}
+	if len(parts) > 0 {
+		fmt.Fprintf(out, "%s: %s\n", title, strings.Join(parts, ", "))
+	}
 }

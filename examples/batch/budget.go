@@ -1,0 +1,50 @@
+package main
+
+import (
+	"context"
+	"sync/atomic"
+)
+
+// budget caps the checks of a run. A check holds its place before it is sent, and gives it back if it was not billed.
+type budget struct {
+	places    chan struct{} // nil if there is no cap
+	spent     atomic.Int64
+	exhausted chan struct{}
+	refused   atomic.Bool
+}
+
+func newBudget(checks int) *budget {
+	b := &budget{exhausted: make(chan struct{})}
+	if checks != noCap {
+		b.places = make(chan struct{}, checks)
+	}
+	if checks == 0 {
+		close(b.exhausted)
+	}
+	return b
+}
+
+// reserve waits for a place for as long as one may yet be given back.
+func (b *budget) reserve(ctx context.Context) bool {
+	if b.places == nil {
+		return true
+	}
+	select {
+	case b.places <- struct{}{}:
+		return ctx.Err() == nil
+	case <-b.exhausted:
+		b.refused.Store(true)
+	case <-ctx.Done():
+	}
+	return false
+}
+
+func (b *budget) settle(spent bool) {
+	switch {
+	case b.places == nil:
+	case !spent:
+		<-b.places
+	case b.spent.Add(1) == int64(cap(b.places)):
+		close(b.exhausted)
+	}
+}
