@@ -32,7 +32,10 @@ func (c *Client) claim(ctx context.Context, call call, into result) (call, claim
 	if ctx.Err() != nil {
 		return call, claim{}, trail{step: step{ending: interrupted}}
 	}
-	p, held := call.petition(), call.looked
+	p, held := call.petition(), claim{}
+	if call.submission != nil {
+		held = call.submission.looked
+	}
 	if held.entry.ID == "" {
 		held.entry = c.emptyEntry(call.intent)
 	}

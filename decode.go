@@ -5,8 +5,6 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
-	"math"
-	"strconv"
 )
 
 // result is what a successful answer is decoded into.
@@ -65,35 +63,19 @@ func (r Response) decodeInto(v any) error {
 	return into.decode(r)
 }
 
-// decodeObject fills the fields of into that have the expected type, and leaves the others empty.
-func decodeObject(body []byte, into any) error {
-	if err := json.Unmarshal(body, into); err != nil && !errors.As(err, new(*json.UnmarshalTypeError)) {
-		return err
+// unlessTypeError lets a field of another type than expected stay empty.
+func unlessTypeError(err error) error {
+	if err != nil && errors.As(err, new(*json.UnmarshalTypeError)) {
+		return nil
 	}
-	return nil
+	return err
 }
 
 func lacks(what string) error { return errors.New("it has no " + what) }
 
-// number tells a 0 that the service sent from one that stands for null, a missing field or another type.
-type number struct {
-	value   float64
-	present bool
-}
-
-func (n *number) UnmarshalJSON(data []byte) error {
-	value, err := strconv.ParseFloat(string(data), 64)
-	*n = number{value: value, present: err == nil}
-	return nil
-}
-
-func (n number) isOffset() bool {
-	return n.present && n.value == math.Trunc(n.value) && math.Abs(n.value) <= math.MaxInt32
-}
-
 // decodeIdentified decodes an object that is of no use without the id that lands in *id.
 func decodeIdentified(body []byte, into any, id *string) error {
-	if err := decodeObject(body, into); err != nil || *id != "" {
+	if err := unlessTypeError(json.Unmarshal(body, into)); err != nil || *id != "" {
 		return err
 	}
 	return lacks(`text in "id"`)

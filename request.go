@@ -41,10 +41,8 @@ type call struct {
 	key idempotencyKey
 	// ownKey is the key of WithIdempotencyKey under an intent, where the journal decides which key is sent.
 	ownKey idempotencyKey
-
-	// For the create of SubmitFile under an intent: its file, and the entry as it was before the upload.
+	// submission is set on the create of SubmitFile under an intent.
 	submission *submission
-	looked     claim
 }
 
 // newCall applies the options and fixes the key.

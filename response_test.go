@@ -52,6 +52,8 @@ func TestNewFieldsAndTypesDoNotBreakDecoding(t *testing.T) {
 		`[{"start":0,"end":1,"score":1},{"start":1,"end":2}]`: nil,
 		`[{"start":0.5,"end":1,"score":1}]`:                   nil,
 		`{"items":[]}`:                                        nil,
+		`[[1],{"start":0,"end":1,"score":1}]`:                 nil,
+		`null`:                                                nil,
 		`["a"]`:                                               nil,
 	} {
 		detection, err := newMock(t, answers(answer(200, `{"segments":`+segments+`,"verdict":"new","ai_fraction":0}`))).DetectText(t.Context(), essay)

@@ -53,6 +53,8 @@ func (p SubmitFileParams) create(fileID string) request {
 type submission struct {
 	upload string // the file's hash
 	create func(fileID string) request
+	// looked is the entry as it was before the upload, which saves reading it again.
+	looked claim
 }
 
 // onlyLooks is true of SubmitFile's create before the file has an id.
@@ -87,6 +89,6 @@ func (c *Client) submitUnderIntent(ctx context.Context, upload call, params Subm
 		}
 		create.request = params.create(file.ID)
 	}
-	create.looked = looked
+	create.submission = &submission{create.submission.upload, params.create, looked}
 	return perform(ctx, c, create, analysis)
 }

@@ -1,9 +1,7 @@
 package fileverity
 
 import (
-	"bytes"
 	"context"
-	"encoding/json"
 )
 
 const textField = "text" // assumed
@@ -40,15 +38,9 @@ func (c *Client) DetectText(ctx context.Context, params DetectTextParams, opts .
 	return invoke(ctx, c, req, opts, &TextDetection{})
 }
 
-type textDetectionBody struct {
-	Verdict    string      `json:"verdict"`
-	AIFraction number      `json:"ai_fraction"`
-	Segments   segmentList `json:"segments"`
-}
-
 func (d *TextDetection) decode(response Response) error {
-	var body textDetectionBody
-	switch err := decodeObject(response.Body, &body); {
+	body, err := readDetection(response.Body)
+	switch {
 	case err != nil:
 		return err
 	case body.Verdict == "":
@@ -62,27 +54,4 @@ func (d *TextDetection) decode(response Response) error {
 
 func (d *TextDetection) fieldNames() []string {
 	return namesUnlessNil(d, "verdict", "ai_fraction", "segments")
-}
-
-// segmentList has all segments or none, since a part left out or scored 0 would read as written by a person.
-type segmentList []Segment
-
-// UnmarshalJSON stops at the first element that is no segment. Decoded whole, "[0,0,…]" would take 24 times its size.
-func (l *segmentList) UnmarshalJSON(data []byte) error {
-	*l = nil
-	elements := json.NewDecoder(bytes.NewReader(data))
-	if opening, _ := elements.Token(); opening != json.Delim('[') {
-		return nil
-	}
-	segments := []Segment{}
-	var s struct{ Start, End, Score number }
-	for elements.More() {
-		s.Start, s.End, s.Score = number{}, number{}, number{}
-		if read := elements.Decode(&s) == nil; !read || !s.Start.isOffset() || !s.End.isOffset() || !s.Score.present {
-			return nil
-		}
-		segments = append(segments, Segment{Start: int(s.Start.value), End: int(s.End.value), Score: s.Score.value})
-	}
-	*l = segments
-	return nil
 }

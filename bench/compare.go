@@ -20,7 +20,7 @@ import (
 type sample struct{ cpu, wall, allocations, bytes, connections float64 }
 
 func compare(srv *server, dir string, only, clients *regexp.Regexp, rounds int) error {
-	for _, protocol := range []struct{ name, url string }{{"HTTP/1.1", srv.HTTP1}, {"HTTP/2", srv.HTTP2}} {
+	for _, protocol := range []struct{ name, url string }{{"loopback", srv.Plain}, {"loopback TLS", srv.TLS}} {
 		printed := false
 		for _, w := range workloads() {
 			if !only.MatchString(protocol.name + " " + w.name) {

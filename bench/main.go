@@ -1,6 +1,7 @@
 //go:build unix
 
-// Bench measures this SDK beside bare net/http and three peers, against one loopback server in another process.
+// Bench measures this SDK beside bare net/http and three peers, against one server in another process: through real
+// proxies over a simulated link, and on loopback. It measures the journal beside DBOS Transact and hand-written SQL.
 //
 //	go run -C bench . [-only REGEXP] [-clients REGEXP] [-rounds 5] [-cpuprofile FILE]
 //
@@ -61,6 +62,12 @@ func run(only, clients *regexp.Regexp, rounds int, profile string) error {
 	defer runtime.KeepAlive(make([]byte, 32<<20))
 
 	fmt.Printf("%s, %s/%s, %d cores, median of %d rounds\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), rounds)
+	if err := compareOverNetworks(srv, only, clients, rounds); err != nil {
+		return err
+	}
+	if err := compareJournals(srv, dir, only, rounds); err != nil {
+		return err
+	}
 	if err := compare(srv, dir, only, clients, rounds); err != nil {
 		return err
 	}

@@ -11,7 +11,6 @@ import (
 	"path/filepath"
 	"regexp"
 	"slices"
-	"sync"
 	"sync/atomic"
 	"time"
 
@@ -33,8 +32,7 @@ func measureAtScale(srv *server, dir string, only *regexp.Regexp) error {
 		{"test server, 10,000 calls, 64 at once", func() (string, error) { return measureCrowd(10_000, 64, 0) }},
 		{"test server, 100,000 calls, 640 at once", func() (string, error) { return measureCrowd(100_000, 640, 0) }},
 		{"limit of 50/s, 500 calls, 250 at once", func() (string, error) { return measureCrowd(500, 250, 50) }},
-		{"HTTP/1.1 upload of 2.5 GiB", func() (string, error) { return measureHuge(srv, srv.HTTP1, dir) }},
-		{"HTTP/2 upload of 2.5 GiB", func() (string, error) { return measureHuge(srv, srv.HTTP2, dir) }},
+		{"upload of 2.5 GiB", func() (string, error) { return measureHuge(srv, srv.TLS, dir) }},
 	} {
 		if only.MatchString(row.name) {
 			result, err := row.measure()
@@ -66,20 +64,12 @@ func measureCrowd(calls, goroutines, perSecond int) (string, error) {
 	if err != nil {
 		return "", err
 	}
-	var next, failed atomic.Int64
-	var wg sync.WaitGroup
-	start := time.Now()
-	for range goroutines {
-		wg.Go(func() {
-			for next.Add(1) <= int64(calls) {
-				if (sdk{c}).createAnalysis(context.Background()) != nil {
-					failed.Add(1)
-				}
-			}
-		})
-	}
-	wg.Wait()
-	took := time.Since(start)
+	var failed atomic.Int64
+	took := fromGoroutines(goroutines, calls, func(int) {
+		if (sdk{c}).createAnalysis(context.Background()) != nil {
+			failed.Add(1)
+		}
+	})
 	rejected := slices.DeleteFunc(srv.Requests(), func(r fileveritytest.Request) bool { return r.StatusCode != 429 })
 	return fmt.Sprintf("%.2f s, %d failed, %d charges, %d rejections", took.Seconds(), failed.Load(), len(srv.Charges()), len(rejected)), nil
 }

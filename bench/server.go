@@ -22,8 +22,8 @@ import (
 )
 
 type addresses struct {
-	HTTP1, HTTP2 string
-	Certificate  []byte
+	Plain, TLS  string // the second offers HTTP/2 too
+	Certificate []byte
 }
 
 // counters is what the server has seen so far.
@@ -113,7 +113,7 @@ var controlClient = &http.Client{Transport: &http.Transport{}}
 
 // control sets how many segments a text detection has, and returns the counters.
 func (s *server) control(segments int) (c counters, err error) {
-	resp, err := controlClient.Get(s.HTTP1 + "/control?" + strconv.Itoa(segments))
+	resp, err := controlClient.Get(s.Plain + "/control?" + strconv.Itoa(segments))
 	if err != nil {
 		return c, err
 	}

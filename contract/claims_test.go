@@ -40,7 +40,7 @@ var documented = []claim{
 		})
 	}},
 	{"an analysis is created from model and file", "analyses.go request", func(p *probe) error { return errorOf(p.submit()) }},
-	{"a text detection has verdict, ai_fraction and segments", "text.go textDetectionBody", func(p *probe) error {
+	{"a text detection has verdict, ai_fraction and segments", "detection.go readDetection", func(p *probe) error {
 		detection, err := p.detect(0)
 		return after(err, func() error { return expect(detection.Segments != nil, "no segments with start, end and score") })
 	}},

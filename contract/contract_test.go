@@ -108,7 +108,7 @@ func renaming(t *testing.T, from, to string) target {
 func TestTheCheckFailsWhereAServiceDiffers(t *testing.T) {
 	t.Parallel()
 	for _, tc := range []struct{ from, to, change string }{
-		{`"ai_fraction"`, `"ai_share"`, "text.go textDetectionBody"},
+		{`"ai_fraction"`, `"ai_share"`, "detection.go readDetection"},
 		{`"status"`, `"state"`, "analyses.go Analysis"},
 		{`"completed"`, `"finished"`, "wait.go analysisStatuses"},
 		{`"message"`, `"detail"`, "errorbody.go parseErrorBody"},
