@@ -14,7 +14,7 @@ func (c *Client) connect() error {
 	var own *http.Transport
 	switch given := c.httpClient.Transport; {
 	case c.shared != nil && c.setsConnections:
-		return errors.New("With keeps the client's connections: pass WithHTTPClient and WithTLSConfig to NewClient") //nolint:staticcheck // it starts with a name
+		return errors.New("With keeps the client's connections: pass WithHTTPClient and WithTLSConfig to NewClient")
 	case c.shared != nil:
 	case given == nil:
 		own = transport.New()

@@ -5,6 +5,7 @@ import (
 	"encoding/json"
 	"errors"
 	"fmt"
+	"reflect"
 )
 
 // result is what a successful answer is decoded into.
@@ -40,6 +41,9 @@ func (r Response) Decode(v any) error {
 
 func (r Response) decodeInto(v any) error {
 	err := json.Unmarshal(r.Body, v)
+	if p := reflect.ValueOf(v); p.Kind() == reflect.Pointer && p.Elem().Kind() == reflect.Pointer && !p.Elem().IsNil() {
+		v = p.Elem().Interface() // as in: var a *Analysis; Decode(&a)
+	}
 	into, isResource := v.(resource)
 	if !isResource || into.fieldNames() == nil {
 		return err

@@ -79,6 +79,10 @@ func TestDecodeLoadsAStoredResultOfEitherRelease(t *testing.T) {
 	assert.Equal(t, fileverity.File{ID: "a", Response: whole}, file)
 	assert.Equal(t, fileverity.TextDetection{Verdict: "ai", AIFraction: 0.25, Response: whole}, detection)
 
+	var pointer *fileverity.Analysis
+	require.NoError(t, whole.Decode(&pointer))
+	assert.Equal(t, &analysis, pointer)
+
 	_, stored := roundTrip(t, analysis)
 	require.NoError(t, fileverity.Response{Body: []byte(stored)}.Decode(&again))
 	assert.Equal(t, analysis, again)

@@ -10,11 +10,11 @@
 // Every POST gets one idempotency key before its first attempt, and every retry sends that key and the same bytes.
 // If the service has already done the work, it replays its answer and bills nothing more.
 //
-// Connection errors, stalls, responses cut short, 408, 429, 5xx but 501, and [ErrIdempotencyInProgress] are retried
-// after 1 s, 4 s and 9 s. A retry-after header takes the place of the next wait. If that wait is longer than
-// [WithMaxRetryAfter] or the context allows, the call returns at once with [Error.RetryAfter] set.
-// After a 429, all of a client's calls to that endpoint wait together and go on gradually, oldest first.
-// Nothing else is retried, and redirects are never followed.
+// Connection errors, stalls, answers that were cut short or replaced, 408, 429, 5xx but 501, and
+// [ErrIdempotencyInProgress] are retried after 1 s, 4 s and 9 s. A retry-after header takes the place of the next wait.
+// If it is longer than [WithMaxRetryAfter] or the context allows, the call returns at once with [Error.RetryAfter] set.
+// Under a rate limit or in an outage, a client's calls wait together and go on gradually, oldest first.
+// Redirects are never followed. docs/retries.md has the whole table.
 //
 // # Errors
 //
@@ -25,10 +25,10 @@
 //
 // # Intents that outlive a process
 //
-// A key that the client made dies with the process. Where a crash or a redelivered job can repeat the work, use a key
-// of your own ([NewIdempotencyKey], [DeriveIdempotencyKey]), store the time before you first send it, and pass both
-// ([WithIdempotencyKey], [WithKeyFirstUsed]). The service keeps a key for 24 hours. Past that, the client refuses any
-// key whose age it knows with [ErrKeyExpired], rather than pay again.
+// A key that the client made dies with the process, and the service forgets any key after 24 hours. Where a crash,
+// a replica or a redelivered job can repeat the work, give the client a journal ([WithJournal], package sqljournal)
+// and name each call's intent ([WithIntent]). The same name then gets the same answer, for good, at one charge.
+// The rare intent whose answer was lost for over a day waits for a person: see [Client.IntentsInDoubt].
 //
 // # What is assumed
 //

@@ -31,7 +31,7 @@ func TestTheDocsCodeIsCompiled(t *testing.T) {
 	t.Parallel()
 	squeeze := func(code string) string { return strings.Join(strings.Fields(code), " ") }
 	var compiled string
-	for _, source := range readAll(t, "example*_test.go", "fileveritytest/example_test.go") {
+	for _, source := range readAll(t, "example*_test.go", "*/example*_test.go", "examples/analyse/main.go") {
 		compiled += squeeze(source)
 	}
 	blocks := 0

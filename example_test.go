@@ -6,7 +6,6 @@ import (
 	"fmt"
 	"log"
 	"net/http"
-	"os"
 	"strings"
 	"time"
 
@@ -15,31 +14,6 @@ import (
 	"github.com/fileverity/fileverity-go"
 	"github.com/fileverity/fileverity-go/fileveritytest"
 )
-
-func analyse(ctx context.Context, fileID string) (*fileverity.Analysis, error) {
-	client, err := fileverity.NewClient() // reads FILEVERITY_API_KEY; in a service, make one and share it
-	if err != nil {
-		return nil, err
-	}
-	// If the response is lost, the retry carries the same key: one analysis, one charge.
-	return client.CreateAnalysis(ctx, fileverity.CreateAnalysisParams{Model: "fvimg-2", File: fileID})
-}
-
-func ExampleNewClient() {
-	srv := fileveritytest.NewServer()
-	defer srv.Close()
-	for name, value := range map[string]string{"FILEVERITY_API_KEY": fileveritytest.APIKey, "FILEVERITY_BASE_URL": srv.URL} {
-		_ = os.Setenv(name, value)
-		defer os.Unsetenv(name)
-	}
-
-	analysis, err := analyse(context.Background(), "file_1")
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(analysis.Status)
-	// Output: queued
-}
 
 func ExampleClient_CreateAnalysis() {
 	srv := fileveritytest.NewServer()
@@ -116,18 +90,6 @@ func startAnalysis(srv *fileveritytest.Server) (id string) {
 	return analysis.ID
 }
 
-func ExampleClient_GetAnalysis() {
-	srv := fileveritytest.NewServer()
-	defer srv.Close()
-
-	analysis, err := srv.Client().GetAnalysis(context.Background(), startAnalysis(srv))
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(analysis.Status)
-	// Output: processing
-}
-
 func ExampleClient_CancelAnalysis() {
 	srv := fileveritytest.NewServer()
 	defer srv.Close()
@@ -183,36 +145,18 @@ func ExampleClient_Do() {
 	// Output: 200 sample
 }
 
-func ExampleClient_TestMode() {
-	client, err := fileverity.NewClient(fileverity.WithAPIKey("fv_test_example"))
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(client.TestMode())
-	// Output: true
-}
-
-func ExampleClient_BaseURL() {
-	client, err := fileverity.NewClient(fileverity.WithAPIKey("fv_test_example"), fileverity.WithBaseURL("http://localhost:8080/v1/"))
-	if err != nil {
-		log.Fatal(err)
-	}
-	fmt.Println(client.BaseURL())
-	// Output: http://localhost:8080/v1
-}
-
-func ExampleClient_CloseIdleConnections() {
+func ExampleClient_With() {
 	srv := fileveritytest.NewServer()
 	defer srv.Close()
-	client, id := srv.Client(), startAnalysis(srv)
-	for range 2 {
-		_, err := client.GetAnalysis(context.Background(), id)
-		fmt.Println(err)
-		client.CloseIdleConnections() // the next call dials again
+	client, customer := srv.Client(), struct{ ID, APIKey string }{"7", "fv_live_acme"}
+
+	theirs, err := client.With(fileverity.WithAPIKey(customer.APIKey), fileverity.WithHeader("X-Customer", customer.ID))
+	if err != nil {
+		log.Fatal(err)
 	}
-	// Output:
-	// <nil>
-	// <nil>
+	_, err = theirs.DetectText(context.Background(), fileverity.DetectTextParams{Text: "Hello."})
+	fmt.Println("billed to", srv.Charges()[0].Workspace, err)
+	// Output: billed to acme <nil>
 }
 
 func ExampleError_Retryable() {

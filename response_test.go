@@ -6,6 +6,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -51,10 +52,12 @@ func TestNewFieldsAndTypesDoNotBreakDecoding(t *testing.T) {
 		`[]`: {},
 		`[{"start":0,"end":1,"score":1},{"start":1,"end":2}]`: nil,
 		`[{"start":0.5,"end":1,"score":1}]`:                   nil,
-		`{"items":[]}`:                                        nil,
-		`[[1],{"start":0,"end":1,"score":1}]`:                 nil,
-		`null`:                                                nil,
-		`["a"]`:                                               nil,
+		"[" + strings.Repeat(`{"start":0,"end":1,"score":1,"words":[1,2,3,4]},`, 999) + `{"start":0,"end":1,"score":1}]`: slices.Repeat([]fileverity.Segment{{End: 1, Score: 1}}, 1000),
+
+		`{"items":[]}`:                        nil,
+		`[[1],{"start":0,"end":1,"score":1}]`: nil,
+		`null`:                                nil,
+		`["a"]`:                               nil,
 	} {
 		detection, err := newMock(t, answers(answer(200, `{"segments":`+segments+`,"verdict":"new","ai_fraction":0}`))).DetectText(t.Context(), essay)
 		require.NoError(t, err)

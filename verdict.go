@@ -108,7 +108,7 @@ func (t trail) then(next step) trail {
 
 // decode fills into from the attempt that follows t, if that is a whole success.
 func (t trail) decode(f exchange.Facts, key idempotencyKey, into result) error {
-	if f.Err != nil || f.TooLarge || !succeeded(f.Status) {
+	if whole := f.Err == nil && !f.TooLarge; !whole || !succeeded(f.Status) {
 		return nil
 	}
 	response := responseOf(f)

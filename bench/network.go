@@ -27,7 +27,8 @@ type trip struct {
 	haproxy       bool
 	directives    string // for nginx
 	bitsPerSecond int    // 0 for a link that is distant but not narrow
-	cold          bool
+	// The client has done the same work once before, unless it is cold or is primed with a single call.
+	cold, primed  bool
 	callers, each int
 	size          int // of each upload; 0 for a small call
 }
@@ -42,8 +43,8 @@ var trips = []trip{
 	{name: "nginx, keepalive_requests 20, 1,000 calls", directives: "keepalive_requests 20;", callers: 50, each: 20},
 	{name: "nginx, cold, a small call", cold: true, callers: 1, each: 1},
 	{name: "nginx, cold, 64 small calls", cold: true, callers: 64, each: 1},
-	{name: "nginx, cold, 10,000 callers", cold: true, callers: 10_000, each: 1},
-	{name: "HAProxy, cold, 10,000 callers", haproxy: true, cold: true, callers: 10_000, each: 1},
+	{name: "nginx, 10,000 callers after one call", primed: true, callers: 10_000, each: 1},
+	{name: "HAProxy, 10,000 callers after one call", haproxy: true, primed: true, callers: 10_000, each: 1},
 	{name: "nginx, cold, 500 kbit/s, 64 small calls", bitsPerSecond: 500_000, cold: true, callers: 64, each: 1},
 	{name: "nginx, cold, 500 kbit/s, 16 photos of 300 KiB", bitsPerSecond: 500_000, cold: true, callers: 16, each: 1, size: 300 << 10},
 }
@@ -79,7 +80,24 @@ func compareOverNetworks(srv *server, only, clients *regexp.Regexp, rounds int) 
 }
 
 // measure returns the median time, and the most calls that failed in one round.
-func (t trip) measure(srv *server, newClient func(url string) client, rounds int) (_ time.Duration, failed int, err error) {
+func (t trip) measure(srv *server, newClient func(url string) client, rounds int) (_ time.Duration, failed int, _ error) {
+	if rounds = min(rounds, 3); t.bitsPerSecond > 0 || t.callers > 1000 {
+		rounds = 1
+	}
+	var times []time.Duration
+	for range rounds {
+		took, failures, err := t.round(srv, newClient)
+		if err != nil {
+			return 0, 0, err
+		}
+		times, failed = append(times, took), max(failed, failures)
+	}
+	slices.Sort(times)
+	return times[len(times)/2], failed, nil
+}
+
+// round has a proxy and a link of its own, so that a cold client is cold even if its library keeps a global pool.
+func (t trip) round(srv *server, newClient func(url string) client) (took time.Duration, failed int, err error) {
 	upstream := strings.TrimPrefix(srv.Plain, "http://")
 	var proxy *rig.Proxy
 	if t.haproxy {
@@ -102,28 +120,23 @@ func (t trip) measure(srv *server, newClient func(url string) client, rounds int
 		}
 		defer way.Stop()
 	}
-	if rounds = min(rounds, 3); t.bitsPerSecond > 0 || t.callers > 1000 {
-		rounds = 1
-	}
 
 	c := newClient("https://" + way.Address)
-	if !t.cold {
+	if t.primed {
+		trip{callers: 1, each: 1}.run(c)
+	} else if !t.cold {
 		t.run(c)
 	}
-	var times []time.Duration
-	for range rounds {
-		if t.cold {
-			c = newClient("https://" + way.Address)
-		}
-		took, failures := t.run(c)
-		times, failed = append(times, took), max(failed, failures)
-	}
-	slices.Sort(times)
-	return times[len(times)/2], failed, nil
+	took, failed = t.run(c)
+	return took, failed, nil
 }
 
 func (t trip) run(c client) (time.Duration, int) {
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+	limit := 30 * time.Second
+	if t.bitsPerSecond > 0 {
+		limit = 3 * time.Minute
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), limit)
 	defer cancel()
 	photo := make([]byte, t.size)
 	_, _ = rand.NewChaCha8([32]byte{}).Read(photo)

@@ -44,7 +44,7 @@ type stripeGo struct {
 }
 
 func newStripe(url string) library {
-	backends := stripe.NewBackendsWithConfig(&stripe.BackendConfig{URL: stripe.String(url)})
+	backends := stripe.NewBackendsWithConfig(&stripe.BackendConfig{URL: stripe.String(url), LeveledLogger: &stripe.LeveledLogger{Level: stripe.LevelNull}})
 	return stripeGo{stripe.NewClient(apiKey, stripe.WithBackends(backends)), backends.API}
 }
 

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"encoding/json"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 	"strings"
@@ -179,10 +180,42 @@ var assumed = []claim{
 		}
 		return expect(json.Unmarshal(failure.Body, &body) == nil && body.Error.Code != "" && body.Error.Message != "", "it has another shape")
 	}},
+	{"the service's own errors are JSON with a code", "errorbody.go isServicesOwn", func(p *probe) error {
+		_, missing := p.client.GetAnalysis(p.ctx, "analysis_that_does_not_exist")
+		_, malformed := p.client.Do(p.ctx, "POST", "/analyses", struct{}{}, nil)
+		if missing == nil && malformed == nil {
+			return unobserved("both bad requests were accepted, so there was no error")
+		}
+		for _, err := range []error{missing, malformed} {
+			if failure := new(fileverity.Error); errors.As(err, &failure) && failure.Outcome != fileverity.OutcomeNotRun {
+				return fmt.Errorf("a refusal does not prove that nothing ran: %w", err)
+			}
+		}
+		return nil
+	}},
+	{"no gateway sends a POST on a second time", "retry.go judge", func(p *probe) error {
+		for range 5 {
+			detection, err := p.detect(0, fileverity.WithRetrySchedule())
+			if errors.Is(err, fileverity.ErrIdempotencyInProgress) || err == nil && detection.Response.Replayed {
+				return errors.New("the service had seen a key that was sent only once")
+			}
+			if err != nil {
+				return unobserved("no text could be checked: " + err.Error())
+			}
+		}
+		return nil
+	}},
+	{"fvimg-2 is the model for images", "examples/batch/options.go parseOptions", withAnalysis(func(p *probe, id string) error {
+		if _, err := p.client.WaitForAnalysis(p.ctx, id); errors.Is(err, fileverity.ErrAnalysisFailed) {
+			return err
+		}
+		return nil
+	})},
 }
 
 // unobservable is the rest of the contract, listed so that a run shows what it did not settle.
 var unobservable = map[string]string{
+	"only the service sends a JSON error with a code":          "a client cannot make a gateway fail",
 	"a key is kept for 24 hours":                               "it would take a day",
 	"a key is scoped by workspace and mode":                    "it would take a second workspace, and a live key",
 	"service_unavailable is 503 and internal_error is 500":     "a client cannot bring them about",

@@ -112,6 +112,8 @@ func TestTheCheckFailsWhereAServiceDiffers(t *testing.T) {
 		{`"status"`, `"state"`, "analyses.go Analysis"},
 		{`"completed"`, `"finished"`, "wait.go analysisStatuses"},
 		{`"message"`, `"detail"`, "errorbody.go parseErrorBody"},
+		{`"code"`, `"kind"`, "errorbody.go isServicesOwn"},
+		{`"completed"`, `"failed"`, "examples/batch/options.go parseOptions"},
 	} {
 		claims := slices.Concat(documented, assumed)
 		c := claims[slices.IndexFunc(claims, func(c claim) bool { return c.change == tc.change })]

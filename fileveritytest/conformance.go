@@ -121,7 +121,10 @@ func (c conformance) listsDoubts() error {
 	}); err != nil {
 		return err
 	}
-	for range c.journal.InDoubt(c.ctx) {
+	for _, err := range c.journal.InDoubt(c.ctx) {
+		if err != nil {
+			return err
+		}
 		break // a list that does not stop panics here
 	}
 

@@ -10,6 +10,7 @@ import (
 	"os"
 	"os/exec"
 	"strconv"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -27,16 +28,16 @@ import (
 func TestMain(m *testing.M) {
 	if source := os.Getenv("WORKER_JOURNAL"); source != "" {
 		intents, _ := strconv.Atoi(os.Getenv("WORKER_INTENTS"))
-		work(source, intents, os.Getenv("WORKER_DATABASE_RESTARTS") != "")
+		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
+		defer cancel()
+		work(ctx, source, intents, os.Getenv("WORKER_DATABASE_RESTARTS") != "")
 		return
 	}
 	m.Run()
 }
 
 // work gets an analysis for each intent, from 32 goroutines. It keeps no record of its own.
-func work(source string, intents int, databaseRestarts bool) {
-	ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
-	defer cancel()
+func work(ctx context.Context, source string, intents int, databaseRestarts bool) {
 	_, journal, err := openJournal(ctx, source)
 	for err != nil && databaseRestarts && ctx.Err() == nil {
 		time.Sleep(50 * time.Millisecond)
@@ -121,6 +122,24 @@ func survive(t *testing.T, source string, midway func(), env ...string) {
 	srv.Advance(30 * 24 * time.Hour)
 	require.NoError(t, startWorker(t, srv, source, intents).Wait())
 	assert.Len(t, srv.Requests(), requests, "another pass sends nothing")
+}
+
+func TestProcessesThatStartTogetherOnAnEmptyDatabase(t *testing.T) {
+	onBothStores(t, func(t *testing.T, source string) {
+		for round := range 10 {
+			empty := source + strconv.Itoa(round)
+			if strings.HasPrefix(source, "postgres:") {
+				db, _ := mustOpen(t, source)
+				execute(t, db, "DROP TABLE fileverity_journal, fileverity_journal_format")
+				empty = source
+			}
+			srv := newServer(t)
+			for _, worker := range []*exec.Cmd{startWorker(t, srv, empty, 64), startWorker(t, srv, empty, 64), startWorker(t, srv, empty, 64)} {
+				require.NoError(t, worker.Wait())
+			}
+			assert.Len(t, srv.Charges(), 64)
+		}
+	})
 }
 
 func TestKilledProcessesPayOnce(t *testing.T) {

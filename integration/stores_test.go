@@ -35,6 +35,9 @@ func openJournal(ctx context.Context, source string) (*sql.DB, *sqljournal.Journ
 		return nil, nil, err
 	}
 	journal, err := open(ctx, db)
+	if err != nil {
+		_ = db.Close()
+	}
 	return db, journal, err
 }
 
@@ -109,8 +112,7 @@ func TestANewerTableIsRefusedByName(t *testing.T) {
 	onBothStores(t, func(t *testing.T, source string) {
 		db, _ := mustOpen(t, source)
 		execute(t, db, "UPDATE fileverity_journal_format SET version = 2")
-		other, _, err := openJournal(t.Context(), source)
-		defer other.Close()
+		_, _, err := openJournal(t.Context(), source)
 		assert.ErrorContains(t, err, "fileverity_journal has format 2")
 	})
 }
@@ -148,8 +150,7 @@ func TestAUserWhoMayNotCreateTablesUsesTheDocumentedOnes(t *testing.T) {
 	defer admin.Close()
 	execute(t, admin, "CREATE USER app; REVOKE CREATE ON SCHEMA public FROM public")
 	url = strings.Replace(url, "test@", "app@", 1)
-	refused, _, err := openJournal(t.Context(), url)
-	defer refused.Close()
+	_, _, err = openJournal(t.Context(), url)
 	require.ErrorContains(t, err, "permission denied")
 
 	schema, err := os.ReadFile("../sqljournal/postgres.sql")

@@ -116,7 +116,7 @@ func (in input) open(path string) (unchangedFile, error) {
 	return unchangedFile{file, in.info}, err
 }
 
-func (f unchangedFile) Stat() (os.FileInfo, error) {
+func (f unchangedFile) Stat() (os.FileInfo, error) { //nolint:unparam // the client uses it
 	now, err := f.File.Stat()
 	if err == nil && (!os.SameFile(now, f.hashed) || now.Size() != f.hashed.Size() || !now.ModTime().Equal(f.hashed.ModTime())) {
 		err = errChanging

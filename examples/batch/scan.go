@@ -26,7 +26,7 @@ func scanResults(r io.Reader, want header) (scan, error) {
 	var offset int64
 	for number, err := 1, error(nil); err == nil; number++ {
 		var line []byte
-		if line, err = lines.ReadBytes('\n'); err != nil && err != io.EOF {
+		if line, err = lines.ReadBytes('\n'); err != nil && !errors.Is(err, io.EOF) {
 			return s, err
 		}
 		if problem := s.take(line, offset, want); problem != nil {

@@ -47,7 +47,7 @@ func (c claims) submit(w http.ResponseWriter, r *http.Request) error {
 	photo, header, err := r.FormFile("photo")
 	if err != nil || header.Size == 0 {
 		http.Error(w, `send a form of at most 50 MiB with a file named "photo"`, http.StatusBadRequest)
-		return nil //nolint:nilerr // it is answered
+		return nil
 	}
 	defer photo.Close()
 	if err := c.check(r.Context(), r.PathValue("id"), header.Filename, io.NewSectionReader(photo, 0, header.Size)); err != nil {

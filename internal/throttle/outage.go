@@ -50,6 +50,10 @@ func (o *outage) holdFor(waitsLeft []time.Duration) (sum time.Duration) {
 // It picks the newest caller, who has most retries left, and prefers a request that has not failed yet:
 // what looks like an outage may be a crowd asking for one thing that always fails.
 func (o *outage) probe(queue []*waiter, now time.Time) time.Duration {
+	if queue[0].caller.Schedule == 0 { // it sat out a pause, and waits for nothing else
+		queue[0].answer(nil)
+		return 0
+	}
 	if wait := o.lastProbe.Add(min(probeEvery, queue[0].caller.Schedule/probesInASchedule)).Sub(now); wait > 0 {
 		return wait
 	}
