@@ -141,6 +141,18 @@ func TestWeatherAShortOutageFailsNoCall(t *testing.T) {
 	}
 }
 
+func TestWeatherAnOutageThatNobodyProbesCostsNoLastRetry(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		client, _ := weather(t, downFor(10*time.Second, answer(503, unavailable)))
+		var wg sync.WaitGroup
+		wg.Go(func() { assert.Zero(t, crowd(t.Context(), client, 19, 1)) })
+		time.Sleep(6 * time.Second) // they are in their last wait when a twentieth fails, and leaves
+		require.Error(t, errorOf(client.CreateAnalysis(t.Context(), photo, fileverity.WithRetrySchedule())))
+		wg.Wait()
+	})
+}
+
 func TestWeatherAnAnnouncedOutageIsSatOut(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {

@@ -54,6 +54,10 @@ func (g *gate) join(now time.Time) {
 }
 
 func (g *gate) isOpen() bool {
+	// While every caller sleeps nobody probes, and none may be turned away on what was true long ago.
+	if g.outage.down && len(g.queue) == 0 && time.Since(later(g.outage.lastProbe, g.reopens)) > staleAfter {
+		g.endOutage()
+	}
 	if g.outage.down || len(g.queue) > 0 {
 		return false
 	}
@@ -103,7 +107,7 @@ func (g *gate) pauseFor(pause time.Duration) {
 	}
 }
 
-// endOutage is for any sign of life. The crowd that was held then goes on in a round of its own.
+// endOutage lets the crowd that was held go on, in a round of its own.
 func (g *gate) endOutage() {
 	if g.outage.down {
 		g.reopens = later(g.reopens, time.Now())

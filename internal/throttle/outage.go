@@ -14,6 +14,9 @@ const (
 	probeEvery        = 250 * time.Millisecond
 	probesInASchedule = 50
 
+	// staleAfter is how long an outage is believed with no probe.
+	staleAfter = 2 * time.Second
+
 	maxFailedRequests = 1024
 )
 
