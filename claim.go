@@ -111,7 +111,7 @@ func (c *Client) settle(ctx context.Context, held claim, t trail) trail {
 	limited, cancel := context.WithTimeout(context.WithoutCancel(ctx), lastWriteLimit)
 	defer cancel()
 	settled, err := c.update(limited, held, change)
-	// A database that restarts is back within moments, and a doubt would be there for good.
+	// A database that restarts is often back within seconds, and giving up leaves a doubt.
 	for wait := 50 * time.Millisecond; err != nil && wait < lastWriteLimit/2 && limited.Err() == nil; wait *= 2 {
 		select {
 		case <-time.After(wait):

@@ -23,9 +23,10 @@ var analysisStatuses = struct{ unfinished, completed, failed, canceled []string 
 // Response.Body; read that into a struct of your own with [Response.Decode].
 //
 // An analysis that failed, was cancelled or has a status unknown here ([WithExtraStatuses]) is returned at once,
-// together with [ErrAnalysisFailed], [ErrAnalysisCanceled] or [ErrUnknownStatus]. Retryable failures are outlasted for up to
-// [WithMaxRetryAfter]. When ctx ends or a poll fails for good,
-// the error comes with the last state seen, nil if there was none, and the analysis goes on running.
+// together with [ErrAnalysisFailed], [ErrAnalysisCanceled] or [ErrUnknownStatus].
+//
+// Retryable failures are outlasted for up to [WithMaxRetryAfter]. When ctx ends or a poll fails for good, the error comes
+// with the last state seen, nil if there was none, and the analysis goes on running.
 func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOption) (*Analysis, error) {
 	poll, err := c.newCall(ctx, getAnalysisEndpoint.withID(id), opts)
 	if err != nil {
@@ -37,7 +38,7 @@ func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOpt
 	var last *Analysis
 	for interval := poll.firstPoll; ; interval += min(interval/2, poll.longestPoll-interval) {
 		analysis := &Analysis{}
-		t := c.retry(ctx, poll, trail{mayHaveRun: last != nil}, analysis) // once the analysis exists, so "not run" would mislead
+		t := c.retry(ctx, poll, trail{mayHaveRun: last != nil}, analysis) // once the analysis was seen, "not run" would mislead
 		if !t.last.ok {
 			return last, c.newError(ctx, poll, t)
 		}

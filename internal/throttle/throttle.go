@@ -137,8 +137,9 @@ func (c *Caller) Served() {
 	g.release()
 }
 
-// maxMisfires ends a request that is always refused.
-const maxMisfires = 10
+// maxMisfires ends a request that is always refused. It is high because the oldest caller goes first in every round,
+// and where other processes share the limit, it may find the limit used up many times in a row.
+const maxMisfires = 40
 
 // Misfired is asked once for each refusal. It reports whether that is the throttle's doing: it chose the moment, for one
 // of several callers, of whom some get through. Finding a limit takes refusals, and those should use up nobody's retries.
