@@ -40,7 +40,10 @@ func TestABodyThatWasNotFinishedNeverIs(t *testing.T) {
 
 func TestAnAttemptEndsAtAStallOrAtTheCutoff(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
-		hang := func(req *http.Request) (*http.Response, error) { <-req.Context().Done(); return nil, req.Context().Err() }
+		hang := func(req *http.Request) (*http.Response, error) {
+			<-req.Context().Done()
+			return nil, req.Context().Err()
+		}
 		facts := post(t, 1, time.Now().Add(time.Hour), hang)
 		assert.Equal(t, exchange.ErrStalled, facts.Err)
 		assert.Equal(t, time.Minute, facts.Ended.Sub(facts.Started))
