@@ -5,6 +5,7 @@ package integration
 import (
 	"context"
 	"errors"
+	"io"
 	"log"
 	"math/rand/v2"
 	"os"
@@ -31,6 +32,7 @@ func TestMain(m *testing.M) {
 		ctx, cancel := context.WithTimeout(context.Background(), 3*time.Minute)
 		defer cancel()
 		work(ctx, source, intents, os.Getenv("WORKER_DATABASE_RESTARTS") != "")
+		_, _ = io.Copy(io.Discard, os.Stdin) // so that one which is to be killed cannot end first
 		return
 	}
 	m.Run()
@@ -80,11 +82,16 @@ func work(ctx context.Context, source string, intents int, databaseRestarts bool
 	wg.Wait()
 }
 
-func startWorker(t *testing.T, srv *fvt.Server, source string, intents int, env ...string) *exec.Cmd {
+func startWorker(t *testing.T, srv *fvt.Server, source string, intents int) *exec.Cmd {
+	return startHeldWorker(t, srv, source, intents, nil)
+}
+
+// startHeldWorker starts one that does not exit before hold ends.
+func startHeldWorker(t *testing.T, srv *fvt.Server, source string, intents int, hold io.Reader, env ...string) *exec.Cmd {
 	cmd := exec.CommandContext(t.Context(), os.Args[0])
 	cmd.Env = append(append(os.Environ(), env...),
 		"WORKER_JOURNAL="+source, "WORKER_INTENTS="+strconv.Itoa(intents), "FILEVERITY_API_KEY=fv_live_acme", "FILEVERITY_BASE_URL="+srv.URL)
-	cmd.Stderr = os.Stderr
+	cmd.Stdin, cmd.Stderr = hold, os.Stderr
 	require.NoError(t, cmd.Start())
 	return cmd
 }
@@ -103,16 +110,21 @@ func survive(t *testing.T, source string, midway func(), env ...string) {
 	const intents, kills = 2000, 30
 	srv, random := newServer(t), rand.New(rand.NewPCG(1, 2))
 	srv.InjectRandom(1, 0.25)
-	workers := []*exec.Cmd{startWorker(t, srv, source, intents, env...), startWorker(t, srv, source, intents, env...), startWorker(t, srv, source, intents, env...)}
+	hold, release, err := os.Pipe()
+	require.NoError(t, err)
+	defer hold.Close()
+	start := func() *exec.Cmd { return startHeldWorker(t, srv, source, intents, hold, env...) }
+	workers := []*exec.Cmd{start(), start(), start()}
 	for i := range kills {
 		waitForCharges(t, srv, 100+i*50+random.IntN(50))
 		victim := random.IntN(len(workers))
 		kill(t, workers[victim])
-		workers[victim] = startWorker(t, srv, source, intents, env...)
+		workers[victim] = start()
 		if i == kills/2 && midway != nil {
 			midway()
 		}
 	}
+	require.NoError(t, release.Close())
 	for _, worker := range workers {
 		require.NoError(t, worker.Wait())
 	}
