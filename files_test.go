@@ -7,6 +7,7 @@ import (
 	"mime"
 	"mime/multipart"
 	"net/http"
+	"net/http/httptest"
 	"os"
 	"slices"
 	"strings"
@@ -174,6 +175,22 @@ func TestAnEarlyRefusalComesBackAsItsStatus(t *testing.T) {
 			assert.Equal(t, fileverity.OutcomeNotRun, failure.Outcome)
 		}
 	}
+}
+
+func TestARefusalOutlivesAResetOverTLS(t *testing.T) {
+	t.Parallel()
+	srv := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_ = hijack(w, "HTTP/1.1 401 No\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}").Close()
+	}))
+	defer srv.Close()
+	client, source := newClient(t, srv.URL, trusting(srv), quickRetries()), fileverity.FromBytes("a", randomBytes(16<<20))
+	lost := 0
+	for range 100 {
+		failure := failureOf(t, errorOf(client.UploadFile(t.Context(), from(source))))
+		require.Equal(t, 401, failure.StatusCode)
+		lost += failure.Attempts - 1
+	}
+	assert.LessOrEqual(t, lost, 2, "a write's error must not beat the answer that is waiting")
 }
 
 func TestAnUploadAsksForNoRoundTripOfItsOwn(t *testing.T) {

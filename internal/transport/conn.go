@@ -11,8 +11,8 @@ const (
 	// answerGrace bounds the wait. net/http usually closes the connection, and so ends it, much sooner.
 	answerGrace = 250 * time.Millisecond
 
-	// Smaller writes are not a body's. One of them is TLS's goodbye, which Close itself waits for.
-	bodyWrite = 1 << 10
+	// A smaller write may be TLS's goodbye, which Close itself waits for. A body's records can be nearly as small.
+	bodyWrite = 100
 )
 
 func dial(ctx context.Context, network, address string) (net.Conn, error) {
