@@ -33,6 +33,8 @@ type doubt struct {
 	FirstUsed time.Time `json:"first_used"`
 }
 
+func oldestFirst(a, b doubt) int { return a.FirstUsed.Compare(b.FirstUsed) }
+
 func (r record) answered() bool { return r.Status != 0 }
 func (r record) inDoubt() bool  { return len(r.Doubts) > 0 }
 
@@ -41,7 +43,7 @@ func (r record) firstUsed() time.Time {
 	if !r.inDoubt() {
 		return time.Time{}
 	}
-	return slices.MinFunc(r.Doubts, func(a, b doubt) int { return a.FirstUsed.Compare(b.FirstUsed) }).FirstUsed
+	return slices.MinFunc(r.Doubts, oldestFirst).FirstUsed
 }
 
 func (r record) key() idempotencyKey { return keyFirstUsedAt(r.Key, r.firstUsed()) }
@@ -148,7 +150,7 @@ func (r record) keepingDoubt(call string) record {
 		return r
 	}
 	var kept []doubt
-	for _, d := range slices.SortedStableFunc(slices.Values(r.Doubts), func(a, b doubt) int { return a.FirstUsed.Compare(b.FirstUsed) }) {
+	for _, d := range slices.SortedStableFunc(slices.Values(r.Doubts), oldestFirst) {
 		if d.Call == call {
 			d.Call = ""
 		}

@@ -33,7 +33,10 @@ func SQLite(ctx context.Context, db *sql.DB) (*Journal, error) {
 		return nil, errors.New("sqljournal: a database in memory is another one on each connection: name a file, or use fileveritytest.NewJournal")
 	}
 	if err := j.prepare(ctx, func() error {
-		return inTransaction(ctx, db, func(t *transaction) error { return errorOf(t.exec(sqliteSchema)) })
+		return inTransaction(ctx, db, func(t *transaction) error {
+			_, err := t.exec(sqliteSchema)
+			return err
+		})
 	}); err != nil {
 		return nil, err
 	}
@@ -119,5 +122,3 @@ func (t *transaction) exec(statement string, args ...any) (rows int64, err error
 	}
 	return result.RowsAffected()
 }
-
-func errorOf(_ int64, err error) error { return err }

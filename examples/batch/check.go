@@ -68,7 +68,7 @@ func (f *file) lacksItsResult() bool { return f.past.state != done || f.past.SHA
 func (b *batch) send(ctx context.Context, g *group) (line record, spent bool, err error) {
 	for _, f := range g.senders() {
 		var opened unchangedFile
-		if opened, f.problem = f.open(b.pathOf(f)); f.problem != nil {
+		if opened, f.problem = f.open(b.pathOf(f.path)); f.problem != nil {
 			continue
 		}
 		defer opened.Close()

@@ -35,7 +35,6 @@ func (o options) whySkip(file string, kind fs.FileMode) string {
 	if reason := o.whySkipName(file); reason != "" {
 		return reason
 	}
-	full := filepath.Join(o.dir, filepath.FromSlash(file))
 	if kind&fs.ModeSymlink == 0 {
 		if !kind.IsRegular() {
 			return skipNotAFile
@@ -43,6 +42,7 @@ func (o options) whySkip(file string, kind fs.FileMode) string {
 		return ""
 	}
 	// A link with a harmless name can lead to anything, so its target must pass too.
+	full := o.pathOf(file)
 	target, err := resolve(full)
 	if info, statErr := os.Stat(full); err != nil || statErr != nil || !info.Mode().IsRegular() {
 		return skipNotAFile

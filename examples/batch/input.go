@@ -92,16 +92,16 @@ func readInput(ctx context.Context, path, name string) (in input, err error) {
 	return in, err
 }
 
-func textOf(content []byte) (string, error) {
+func textOf(content []byte) ([]byte, error) {
 	switch content = bytes.TrimPrefix(content, byteOrderMark); {
 	case len(content) == 0:
-		return "", errors.New("it is empty")
+		return nil, errors.New("it is empty")
 	case bytes.IndexByte(content, 0) >= 0:
-		return "", errors.New("it has NUL bytes, as UTF-16 does: save it as UTF-8")
+		return nil, errors.New("it has NUL bytes, as UTF-16 does: save it as UTF-8")
 	case !utf8.Valid(content):
-		return "", errors.New("it is not valid UTF-8: save it as UTF-8")
+		return nil, errors.New("it is not valid UTF-8: save it as UTF-8")
 	}
-	return string(content), nil
+	return content, nil
 }
 
 // unchangedFile fails Stat unless it is the file that was hashed. The client calls Stat before it reads a file
@@ -130,5 +130,6 @@ func (f unchangedFile) text() (string, error) {
 	if _, err := f.Stat(); err != nil || readErr != nil {
 		return "", cmp.Or(err, readErr)
 	}
-	return textOf(content)
+	text, err := textOf(content)
+	return string(text), err
 }

@@ -34,7 +34,6 @@ type content struct {
 
 type entryLine struct {
 	revision int64
-	state    fileverity.EntryState
 	at       span
 }
 
@@ -94,7 +93,7 @@ func (p *past) remember(line record, at span, h header) {
 // learn takes in a line about c, and returns its result if it has one.
 func (c *content) learn(line record, at span) *result {
 	if entry := line.Journal; entry != nil {
-		c.entry, c.asText, c.handedOverFrom = entryLine{entry.Revision, entry.State, at}, line.AsText, ""
+		c.entry, c.asText, c.handedOverFrom = entryLine{entry.Revision, at}, line.AsText, ""
 	}
 	if c.result == nil && (line.Journal != nil || line.AnalysisID != "" || line.State == done) {
 		c.intent = line.intent

@@ -53,7 +53,7 @@ func survey(ctx context.Context, o options, past *past) (files []*file, groups [
 		if f.skipped != "" || f.problem != nil {
 			return
 		}
-		f.input, f.problem = readInput(ctx, o.pathOf(f), f.path)
+		f.input, f.problem = readInput(ctx, o.pathOf(f.path), f.path)
 		switch {
 		case errors.Is(f.problem, fs.ErrNotExist) && past.isUnfinished(f.past):
 			f.gone, f.sha256 = true, f.past.SHA256
@@ -81,7 +81,7 @@ func survey(ctx context.Context, o options, past *past) (files []*file, groups [
 	return files, append(started, slices.DeleteFunc(groups, func(g *group) bool { return g.mayBeBilled() })...)
 }
 
-func (o options) pathOf(f *file) string { return filepath.Join(o.dir, filepath.FromSlash(f.path)) }
+func (o options) pathOf(file string) string { return filepath.Join(o.dir, filepath.FromSlash(file)) }
 
 func list(ctx context.Context, o options, past *past) (files []*file) {
 	unseen := maps.Clone(past.paths)
