@@ -25,6 +25,12 @@ linters:
       # log.Fatal after a defer keeps an example short.
       - path: example.*_test\.go
         text: exitAfterDefer
+      # The tests' shared helpers read best with no prefix, and most need no comment.
+      - path: _test\.go
+        source: '\. ".*/internal/apitest"'
+        linters: [revive, staticcheck]
+      - path: internal/apitest/
+        text: "should have comment"
 
 issues:
   max-issues-per-linter: 0

@@ -3,29 +3,36 @@ package fileverity
 import (
 	"cmp"
 	"context"
+	"encoding/json"
+	"errors"
 	"net/http"
 	"net/url"
 	"os"
+	"reflect"
 	"slices"
 	"sync/atomic"
+	"time"
 
+	"github.com/fileverity/fileverity-go/internal/idemkey"
+	"github.com/fileverity/fileverity-go/internal/intent"
 	"github.com/fileverity/fileverity-go/internal/throttle"
+	"github.com/fileverity/fileverity-go/internal/transport"
+	"github.com/fileverity/fileverity-go/internal/wire"
 )
 
 // Client calls the Fileverity API. It is safe for concurrent use. Make one and share it,
 // so that all calls share its connections and its view of the rate limit.
 type Client struct {
 	config
-	apiKey  apiKey
+	apiKey  wire.APIKey
 	baseURL *url.URL
 	account string // stands for the base URL and the API key in the throttle
-	send    func(*http.Request) (*http.Response, error)
+	sender  *transport.Sender
 	shared  *shared
 }
 
 // shared is what a client has in common with those that [Client.With] makes of it.
 type shared struct {
-	pool     http.RoundTripper // below the middleware
 	throttle throttle.Throttle
 	waits    atomic.Int64 // calls of WaitForAnalysis under way
 }
@@ -33,8 +40,17 @@ type shared struct {
 // NewClient returns a client for the API key in FILEVERITY_API_KEY and, if it is set, the base URL in
 // FILEVERITY_BASE_URL. Options override both. It sends nothing; a missing key or a bad option is [ErrInvalidArgument].
 func NewClient(opts ...Option) (*Client, error) {
-	base := config{rawBaseURL: cmp.Or(os.Getenv("FILEVERITY_BASE_URL"), defaultBaseURL), settings: defaultSettings()}
-	return newClient(base, nil, append([]Option{WithAPIKey(os.Getenv("FILEVERITY_API_KEY"))}, opts...))
+	c := &Client{shared: &shared{}}
+	c.settings = defaultSettings()
+	c.rawBaseURL = cmp.Or(os.Getenv("FILEVERITY_BASE_URL"), wire.DefaultBaseURL)
+	err := c.configure(append([]Option{WithAPIKey(os.Getenv("FILEVERITY_API_KEY"))}, opts...))
+	if err == nil {
+		c.sender, err = transport.Connect(c.connections)
+	}
+	if err != nil {
+		return nil, invalidArgument(err)
+	}
+	return c, nil
 }
 
 // With returns a client that has c's connections and settings, changed by opts, and leaves c as it is. It is cheap:
@@ -43,18 +59,22 @@ func NewClient(opts ...Option) (*Client, error) {
 // Hooks and loggers are added to c's, and middleware goes around c's. [WithHTTPClient] and [WithTLSConfig] are refused,
 // since they would need other connections.
 func (c *Client) With(opts ...Option) (*Client, error) {
-	base := c.config
-	base.observers, base.loggers = slices.Clip(base.observers), slices.Clip(base.loggers)
-	base.middleware, base.setsConnections = nil, false
-	return newClient(base, c.shared, opts)
-}
+	derived := *c
+	derived.observers = slices.Clip(c.observers) // so that appending leaves c's as they are
+	derived.loggers = slices.Clip(c.loggers)
+	derived.connections, derived.needsOwnPool = transport.Settings{}, false
 
-func newClient(cfg config, common *shared, opts []Option) (*Client, error) {
-	c := &Client{config: cfg, shared: common}
-	if err := c.configure(opts); err != nil {
+	err := derived.configure(opts)
+	if err == nil && derived.needsOwnPool {
+		err = errors.New("With keeps the client's connections: pass WithHTTPClient and WithTLSConfig to NewClient")
+	}
+	if err == nil {
+		derived.sender, err = c.sender.Wrap(derived.connections.Middleware)
+	}
+	if err != nil {
 		return nil, invalidArgument(err)
 	}
-	return c, nil
+	return &derived, nil
 }
 
 func (c *Client) configure(opts []Option) (err error) {
@@ -66,58 +86,155 @@ func (c *Client) configure(opts []Option) (err error) {
 			return err
 		}
 	}
-	if c.apiKey, err = parseAPIKey(c.rawKey()); err != nil {
+	if c.apiKey, err = wire.ParseAPIKey(c.rawKey()); err != nil {
 		return err
 	}
-	if c.baseURL, err = parseBaseURL(c.rawBaseURL, c.apiKey); err != nil {
+	if c.baseURL, err = wire.ParseBaseURL(c.rawBaseURL, c.apiKey); err != nil {
 		return err
 	}
-	c.account = hashParts(c.BaseURL(), c.apiKey.secret())
-	return c.connect()
-}
-
-// invoke is the path of every call: from a method's request to its result, decoded into into, or to an *Error.
-func invoke[R result](ctx context.Context, c *Client, req request, opts []CallOption, into R) (none R, _ error) {
-	call, err := c.newCall(ctx, req, opts)
-	if err != nil {
-		return none, c.newError(ctx, call, unsent(invalid(err)))
-	}
-	return perform(ctx, c, call, into)
-}
-
-// perform is the rest of the path, once the call's settings are fixed. SubmitFile takes it twice.
-func perform[R result](ctx context.Context, c *Client, call call, into R) (R, error) {
-	call, t := call.openFile(ctx)
-	if t.ending != goesOn {
-		return conclude(ctx, c, call, t, into)
-	}
-	defer call.file.close()
-
-	call, claim, t := c.claim(ctx, call, into)
-	if t.ending == goesOn {
-		t = c.retry(ctx, call, t, into)
-		t = c.settle(ctx, claim, t)
-	}
-	return conclude(ctx, c, call, t, into)
-}
-
-func conclude[R result](ctx context.Context, c *Client, call call, t trail, into R) (none R, _ error) {
-	if !t.last.ok {
-		return none, c.newError(ctx, call, t)
-	}
-	return into, nil
+	c.account = idemkey.Hash(c.BaseURL(), c.apiKey())
+	return nil
 }
 
 // TestMode reports whether the API key is a test key (fv_test_…). Its results are fixed samples, and are not billed.
-func (c *Client) TestMode() bool { return c.apiKey.isTest() }
+func (c *Client) TestMode() bool { return c.apiKey.IsTest() }
 
 // BaseURL returns the URL that the client calls, without a trailing slash.
 func (c *Client) BaseURL() string { return c.baseURL.String() }
 
 // CloseIdleConnections closes the pooled connections that no call is using. Clients that
 // [Client.With] made share them. Every client stays usable.
-func (c *Client) CloseIdleConnections() {
-	if pool, ok := c.shared.pool.(interface{ CloseIdleConnections() }); ok {
-		pool.CloseIdleConnections()
+func (c *Client) CloseIdleConnections() { c.sender.CloseIdleConnections() }
+
+// Do calls a JSON endpoint that has no method here. path is relative to the base URL, is already escaped,
+// and may have a query. in is sent as JSON unless it is nil; the answer is decoded into out unless that is nil.
+//
+// A POST gets an idempotency key and is safe to repeat with it, like every other. A GET is retried too.
+// Any other method is sent once and without a key, since the service documents no protection for it.
+func (c *Client) Do(ctx context.Context, method, path string, in, out any, opts ...CallOption) (*Response, error) {
+	req := wire.Custom(method, path, in)
+	if v := reflect.ValueOf(out); req.Err == nil && out != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
+		req.Err = errors.New("out cannot be decoded into: pass a non-nil pointer, or nil")
 	}
+	result, err := invoke(ctx, c, req, opts, &customResult{out: out})
+	if err != nil {
+		return nil, err
+	}
+	return &result.response, nil
+}
+
+// customResult decodes for Do.
+type customResult struct {
+	out      any
+	response Response
+}
+
+func (r *customResult) decode(response Response) error {
+	r.response = response
+	switch {
+	case r.out != nil:
+		return response.decodeInto(r.out)
+	case len(response.Body) > 0 && !json.Valid(response.Body):
+		return errors.New("it is not JSON")
+	}
+	return nil
+}
+
+// call is one request, with all that is settled before its first attempt.
+type call struct {
+	client *Client
+	wire.Request
+	callSettings
+	// key is what the attempts are sent under. Only a POST has one.
+	key idemkey.Key
+	// intent is the call's place in the journal. It is nil without WithIntent.
+	intent *intent.Call
+	// fileID is the uploaded file that the request names, in the create of SubmitFile.
+	fileID string
+	// isPoll marks a request of WaitForAnalysis, whose work is paid for and whose caller expects to wait.
+	isPoll bool
+}
+
+// invoke is the path of a call: from a method's request to its result, which is decoded into into, or to an *Error.
+func invoke[R result](ctx context.Context, c *Client, req wire.Request, opts []CallOption, into R) (none R, _ error) {
+	call, err := c.newCall(ctx, req, opts)
+	if err != nil {
+		return none, err
+	}
+	if call.File != nil {
+		if err := call.openFile(ctx); err != nil {
+			return none, err
+		}
+		defer call.File.Close()
+	}
+	if call.intent == nil {
+		err = call.send(ctx, into)
+	} else {
+		err = call.sendUnderIntent(ctx, into)
+	}
+	if err != nil {
+		return none, err
+	}
+	return into, nil
+}
+
+// send makes the call's attempts.
+func (c *call) send(ctx context.Context, into result) error {
+	var state callState
+	c.retry(ctx, &state, into)
+	return c.errorOf(ctx, &state)
+}
+
+// sendUnderIntent asks the journal first, and sends only if that has neither an answer nor an objection.
+func (c *call) sendUnderIntent(ctx context.Context, into result) error {
+	decision, err := c.intent.Begin(ctx, intent.Post(c.Route, c.Hash()))
+	if err != nil || decision != intent.Send {
+		return c.endUnsent(ctx, decision, err, into)
+	}
+	return c.sendAndRecord(ctx, into)
+}
+
+// sendAndRecord makes the attempts that the journal has allowed, and tells it how they ended.
+func (c *call) sendAndRecord(ctx context.Context, into result) error {
+	c.key = c.intent.Key()
+	state := callState{lostSend: c.intent.OthersMayHaveSent()}
+	c.retry(ctx, &state, into)
+	c.finishIntent(ctx, &state)
+	return c.errorOf(ctx, &state)
+}
+
+var errNilContext = errors.New("ctx is nil: pass a context")
+
+// newCall applies the options, fixes the key and checks the arguments.
+func (c *Client) newCall(ctx context.Context, req wire.Request, opts []CallOption) (*call, error) {
+	made := &call{client: c, Request: req}
+	made.settings = c.settings
+	err := made.apply(opts)
+	if ctx == nil {
+		err = errNilContext
+	}
+	// Only a POST has a key. Other calls ignore the key's options, so one list can serve a create and the wait for it.
+	if err == nil && req.Method == http.MethodPost {
+		err = made.chooseKey()
+	}
+	if err = cmp.Or(err, req.Err); err != nil {
+		return nil, made.refusal(ctx, invalid(err))
+	}
+	return made, nil
+}
+
+// chooseKey gives a POST its place in the journal, or else the user's key, or else a new key.
+func (c *call) chooseKey() (err error) {
+	c.key, err = c.usersKey(c.client.apiKey)
+	switch {
+	case c.intentName != nil:
+		name, nameErr := c.client.intentNamed(c.intentName)
+		if err = cmp.Or(nameErr, err); err == nil {
+			c.intent = c.client.journal.NewCall(name, c.key, c.attemptTimeout)
+			c.key = c.intent.Key()
+		}
+	case err == nil && c.key.Value == "":
+		c.key = idemkey.NewTimed(time.Now())
+	}
+	return err
 }

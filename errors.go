@@ -5,11 +5,11 @@ import (
 	"errors"
 	"fmt"
 	"net/http"
-	"slices"
 	"strconv"
 	"strings"
 	"time"
-	"unicode"
+
+	"github.com/fileverity/fileverity-go/internal/wire"
 )
 
 // Code names a kind of failure. It is an error, so errors.Is(err, Code("some_code")) matches codes not listed here too.
@@ -107,13 +107,11 @@ type Error struct {
 
 // Retryable reports whether the same call with the same key, later, may succeed.
 func (e *Error) Retryable() bool {
-	switch {
-	case e.retryable != nil:
+	if e.retryable != nil {
 		return *e.retryable
-	case slices.Contains(clientCodes, e.Code):
-		return e.Code == ErrJournal
 	}
-	return e.StatusCode == 0 && e.Code == "" || transient(e.StatusCode, e.Code, e.RetryAfter > 0)
+	literal := attemptResult{response: Response{StatusCode: e.StatusCode}, code: e.Code, hasRetryAfter: e.RetryAfter > 0}
+	return literal.retryable()
 }
 
 // Is reports whether target is e's Code.
@@ -130,7 +128,7 @@ func (e *Error) Error() string {
 	const longestPart = 400
 	line := "fileverity"
 	add := func(part string) {
-		if part = oneLine(part, longestPart); part != "" {
+		if part = wire.OneLine(part, longestPart); part != "" {
 			line += ": " + part
 		}
 	}
@@ -147,13 +145,13 @@ func (e *Error) Error() string {
 
 	var details []string
 	if e.RequestID != "" {
-		details = append(details, "request "+oneLine(e.RequestID, longestPart))
+		details = append(details, "request "+wire.OneLine(e.RequestID, longestPart))
 	}
 	if e.Attempts > 1 {
 		details = append(details, strconv.Itoa(e.Attempts)+" attempts")
 	}
 	if e.FileID != "" {
-		details = append(details, "uploaded as "+oneLine(e.FileID, longestPart))
+		details = append(details, "uploaded as "+wire.OneLine(e.FileID, longestPart))
 	}
 	if len(details) > 0 {
 		line += " (" + strings.Join(details, ", ") + ")"
@@ -209,53 +207,49 @@ func (e *Error) advice() string {
 	}
 }
 
-// oneLine makes text from outside safe for a log line or a terminal, and cuts it to limit characters.
-func oneLine(text string, limit int) string {
-	var line []rune
-	gap := false
-	for _, r := range text {
-		if unicode.IsSpace(r) || unicode.IsControl(r) || unicode.Is(unicode.Bidi_Control, r) {
-			gap = len(line) > 0
-			continue
-		}
-		if len(line) >= limit {
-			return string(line) + "…"
-		}
-		if gap {
-			line, gap = append(line, ' '), false
-		}
-		line = append(line, r)
-	}
-	return string(line)
-}
-
 func invalidArgument(problem error) *Error {
 	return &Error{Code: ErrInvalidArgument, Message: problem.Error(), Outcome: OutcomeNotRun, cause: problem}
 }
 
-// newError builds the error of a call from the trail of its attempts.
-func (c *Client) newError(ctx context.Context, call call, t trail) error {
-	v := t.last
-	switch t.ending {
+// refusal is the error of a call that ends before any attempt.
+func (c *call) refusal(ctx context.Context, why attemptResult) error {
+	return c.errorOf(ctx, &callState{last: why})
+}
+
+// errorOf builds the error of a call that has stopped. It is nil if the last attempt succeeded.
+func (c *call) errorOf(ctx context.Context, state *callState) error {
+	if state.last.ok {
+		return nil
+	}
+	last, wait, mayHaveRun := state.last, state.wait, state.mayHaveRun
+	switch state.stop {
 	case interrupted:
-		v.cause, v.retryable = contextError(ctx), true
+		last.cause = contextError(ctx)
 	case expired:
-		t.mayHaveRun, t.wait = true, 0
-		v = verdict{response: v.response, code: ErrKeyExpired, message: "the service keeps a key for 24 hours, so sending this one after " +
-			call.key.expires.UTC().Format(time.RFC3339) + " could be billed again"}
+		last = attemptResult{response: last.response, code: ErrKeyExpired}
+		last.message = "the service keeps a key for 24 hours, so sending this one after " +
+			c.key.Expires.UTC().Format(time.RFC3339) + " could be billed again"
+		wait, mayHaveRun = 0, true
 	}
-	if v.outcome != OutcomeRan {
-		if v.outcome = OutcomeNotRun; t.mayHaveRun {
-			v.outcome = OutcomeUnknown
-		}
+
+	apiKey, answer, retryable := c.client.apiKey, last.response, last.retryable()
+	e := &Error{
+		StatusCode: answer.StatusCode, RequestID: answer.RequestID, Header: answer.Header, Body: answer.Body,
+		Code: last.code, Message: apiKey.Redact(last.message), cause: apiKey.RedactError(last.cause),
+		Outcome: OutcomeNotRun, retryable: &retryable, RetryAfter: wait, Attempts: state.attempts,
+		IdempotencyKey: c.key.Value, FileID: c.fileID,
+		method: c.Method, path: apiKey.Redact(c.EscapedPath),
 	}
-	return &Error{
-		StatusCode: v.response.StatusCode, RequestID: v.response.RequestID, Header: v.response.Header, Body: v.response.Body,
-		Code: v.code, Message: c.apiKey.redact(v.message), cause: c.apiKey.redactError(v.cause),
-		Outcome: v.outcome, retryable: &v.retryable, RetryAfter: t.wait, Attempts: t.attempts,
-		IdempotencyKey: call.key.value, FileID: call.fileID, hasIntent: call.intent != nil,
-		method: call.method, path: c.apiKey.redact(call.escapedPath),
+	switch {
+	case last.outcome == OutcomeRan:
+		e.Outcome = OutcomeRan
+	case mayHaveRun:
+		e.Outcome = OutcomeUnknown
 	}
+	if c.intent != nil {
+		e.IdempotencyKey, e.FileID, e.hasIntent = c.intent.Key().Value, c.intent.FileID(), true
+	}
+	return e
 }
 
 // contextError matches both ctx.Err and the cause that the caller gave, if any.

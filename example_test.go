@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"log"
 	"net/http"
+	"os"
 	"strings"
 	"time"
 
@@ -216,4 +217,134 @@ func ExampleWithHTTPClient() {
 	detection, err := client.DetectText(context.Background(), fileverity.DetectTextParams{Text: "Hello."})
 	fmt.Println(detection.Verdict, err)
 	// Output: stub <nil>
+}
+
+func checkPhoto(ctx context.Context, journal fileverity.Journal, params fileverity.SubmitFileParams, claimID string) (*fileverity.Analysis, error) {
+	client, err := fileverity.NewClient(fileverity.WithJournal(journal))
+	if err != nil {
+		return nil, err
+	}
+	return client.SubmitFile(ctx, params, fileverity.WithIntent("claim-photo", claimID))
+}
+
+func ExampleWithJournal() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	for name, value := range map[string]string{"FILEVERITY_API_KEY": fileveritytest.APIKey, "FILEVERITY_BASE_URL": srv.URL} {
+		_ = os.Setenv(name, value)
+		defer os.Unsetenv(name)
+	}
+	journal := fileveritytest.NewJournal() // in a service, sqljournal.SQLite or sqljournal.Postgres
+	params := fileverity.SubmitFileParams{Upload: fileverity.UploadFileParams{Source: fileverity.FromBytes("bumper.jpg", []byte("\xff\xd8\xff"))}, Model: "fvimg-2"}
+
+	for range 2 {
+		analysis, err := checkPhoto(context.Background(), journal, params, "42")
+		if err != nil {
+			log.Fatal(err)
+		}
+		fmt.Println(analysis.ID, "charges:", len(srv.Charges()))
+		srv.Advance(90 * 24 * time.Hour) // the service forgets the key
+	}
+	// Output:
+	// analysis_000002 charges: 1
+	// analysis_000002 charges: 1
+}
+
+// A key from a row that was stored before the journal is handed over, turns out to be too old, and is released.
+func ExampleClient_IntentsInDoubt() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	ctx, client := context.Background(), srv.Client(fileverity.WithJournal(fileveritytest.NewJournal()))
+	params := fileverity.CreateAnalysisParams{Model: "fvimg-2", File: "file_1"}
+	claimID, row := "42", intent{Key: "claim-42", FirstUsed: time.Now().AddDate(0, 0, -7)}
+	check := func() {
+		analysis, err := client.CreateAnalysis(ctx, params, fileverity.WithIntent("claim-photo", claimID),
+			fileverity.WithIdempotencyKey(row.Key), fileverity.WithKeyFirstUsed(row.FirstUsed))
+		fmt.Println("analysed:", analysis != nil, "failed:", err != nil)
+	}
+
+	check()
+	for doubt, err := range client.IntentsInDoubt(ctx) {
+		if err != nil {
+			log.Fatal(err)
+		}
+		if time.Now().After(doubt.Expires) {
+			fmt.Println("ask the vendor about", doubt.IdempotencyKey, "on", doubt.Route)
+		}
+	}
+	if err := client.ReleaseIntent(ctx, "claim-photo", claimID); err != nil {
+		log.Fatal(err)
+	}
+	check()
+	// Output:
+	// analysed: false failed: true
+	// ask the vendor about claim-42 on /analyses
+	// analysed: true failed: false
+}
+
+// intent stands for a row of your database. It is saved before the first call.
+type intent struct {
+	Key       string
+	FirstUsed time.Time
+}
+
+func send(ctx context.Context, client *fileverity.Client, saved intent) (*fileverity.Analysis, error) {
+	return client.CreateAnalysis(ctx, fileverity.CreateAnalysisParams{Model: "fvimg-2", File: "file_1"},
+		fileverity.WithIdempotencyKey(saved.Key), fileverity.WithKeyFirstUsed(saved.FirstUsed))
+}
+
+// chargesFor sends what next returns three times, each with a new client, as a job that is redelivered would.
+func chargesFor(next func() intent) int {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	for range 3 {
+		if _, err := send(context.Background(), srv.Client(), next()); err != nil {
+			fmt.Println(err)
+		}
+	}
+	return len(srv.Charges())
+}
+
+func ExampleNewIdempotencyKey() {
+	saved := intent{Key: fileverity.NewIdempotencyKey(), FirstUsed: time.Now()}
+	fmt.Println("charges:", chargesFor(func() intent { return saved }))
+	// Output: charges: 1
+}
+
+func ExampleDeriveIdempotencyKey() {
+	period := "2027-01" // stored with the intent, never read from the clock
+	saved := intent{Key: fileverity.DeriveIdempotencyKey("monthly-audit", "fvimg-2", "file_1", period), FirstUsed: time.Now()}
+	fmt.Println("charges:", chargesFor(func() intent { return saved }))
+	// Output: charges: 1
+}
+
+func ExampleWithIdempotencyKey() {
+	claimID := "hồ-sơ-42"
+	saved := intent{Key: fileverity.DeriveIdempotencyKey("claim-photo", claimID), FirstUsed: time.Now()}
+	fmt.Println("charges:", chargesFor(func() intent { return saved }))
+	// Output: charges: 1
+}
+
+func ExampleWithKeyFirstUsed() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+
+	_, err := send(context.Background(), srv.Client(), intent{Key: "claim-42", FirstUsed: time.Now().AddDate(0, 0, -7)})
+	fmt.Println(errors.Is(err, fileverity.ErrKeyExpired), "requests:", len(srv.Requests()))
+	// Output: true requests: 0
+}
+
+func Example_threeMistakes() {
+	clock := time.Now()
+	newKeyForEachTry := func() intent { return intent{fileverity.NewIdempotencyKey(), clock} }
+	timestampAsKey := func() intent { clock = clock.Add(time.Second); return intent{clock.Format(time.RFC3339), clock} }
+	oldKeyForNewIntents := func() intent { return intent{"daily-check", clock} }
+
+	fmt.Println("one intent:", chargesFor(newKeyForEachTry), "charges")
+	fmt.Println("one intent:", chargesFor(timestampAsKey), "charges")
+	fmt.Println("three intents:", chargesFor(oldKeyForNewIntents), "check")
+	// Output:
+	// one intent: 3 charges
+	// one intent: 3 charges
+	// three intents: 1 check
 }

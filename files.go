@@ -1,18 +1,18 @@
 package fileverity
 
 import (
-	"cmp"
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
-	"mime"
+	"io"
+	"path/filepath"
+	"regexp"
 	"strings"
-	"unicode/utf8"
 
 	"github.com/fileverity/fileverity-go/internal/upload"
+	"github.com/fileverity/fileverity-go/internal/wire"
 )
-
-const filePartName = "file" // assumed
 
 // UploadFileParams is the input of [Client.UploadFile].
 type UploadFileParams struct {
@@ -44,44 +44,87 @@ func (c *Client) UploadFile(ctx context.Context, params UploadFileParams, opts .
 	return invoke(ctx, c, params.request(), opts, &File{})
 }
 
-func (p UploadFileParams) request() request {
-	layout, err := p.layout()
-	return request{target: uploadFileEndpoint.target(), file: &filePart{source: p.Source.content, layout: layout, progress: p.Progress}, problem: err}
-}
-
-func (p UploadFileParams) layout() (upload.Layout, error) {
-	layout := upload.Layout{
-		Fields: p.Fields, PartName: cmp.Or(p.PartName, filePartName), FileName: p.Source.name, ContentType: p.ContentType,
-	}
-	switch {
-	case p.Source.content == nil:
-		return layout, errors.New("the file in Source is missing: set it with FromPath, FromBytes, or FromReader and a reader that is not nil")
-	case layout.FileName == "":
-		return layout, errors.New(`the file in Source has no name: give it one, such as "photo.jpg"`)
-	case p.ContentType != "" && !isMediaType(p.ContentType):
-		return layout, fmt.Errorf(`the ContentType %q is not a media type: use one such as "image/jpeg", or leave it empty`, p.ContentType)
-	}
-	for name, value := range p.Fields {
-		if name == "" || name == layout.PartName {
-			return layout, fmt.Errorf("the name %q in Fields is empty or is that of the file's part: rename it", name)
-		}
-		if !utf8.ValidString(name) || !utf8.ValidString(value) {
-			return layout, notUTF8("text in Fields")
-		}
-	}
-	return layout, nil
-}
-
-func isMediaType(s string) bool {
-	mediaType, _, err := mime.ParseMediaType(s)
-	return err == nil && strings.Contains(mediaType, "/") && printableASCII(s)
+func (p UploadFileParams) request() wire.Request {
+	layout := upload.Layout{Fields: p.Fields, PartName: p.PartName, FileName: p.Source.name, ContentType: p.ContentType}
+	return wire.UploadFile(p.Source.content, layout, p.Progress)
 }
 
 func (f *File) decode(response Response) error {
 	*f = File{}
-	err := decodeIdentified(response.Body, f, &f.ID)
+	err := wire.ReadIdentified(response.Body, f, &f.ID)
 	f.Response = response
 	return err
 }
 
 func (f *File) fieldNames() []string { return namesUnlessNil(f, "id") }
+
+// Source is the content of an upload and its file name. Make one with [FromPath], [FromBytes] or [FromReader].
+//
+// A Source stands for the bytes that it first gave. Used again, it sends those bytes or fails with [ErrInvalidArgument];
+// it never sends an empty, partial or changed file.
+type Source struct {
+	name    string
+	content *upload.Source
+}
+
+// FromPath uploads the file at path, under its base name. Each call opens the file, streams it and closes it.
+func FromPath(path string) Source {
+	return Source{name: filepath.Base(path), content: upload.FromPath(path)}
+}
+
+// FromBytes uploads data under the file name name. data is not copied: leave it alone until the call returns.
+func FromBytes(name string, data []byte) Source {
+	return FromReader(name, bytes.NewReader(data))
+}
+
+// FromReader uploads what is left of r under the file name name, and never closes r.
+//
+// A reader that can seek, such as a file or a multipart.File, is read in place. Any other is read to its end before
+// anything is sent: into memory below 256 KiB, and otherwise into a private temporary file that is gone when the call
+// returns, up to [WithMaxSpoolBytes]. To repeat a call with a stream that large, open it again for a new Source.
+func FromReader(name string, r io.Reader) Source {
+	if isNil(r) {
+		return Source{}
+	}
+	return Source{name: baseName(name), content: upload.FromReader(r)}
+}
+
+// Some browsers send a whole Windows path as a file's name. Elsewhere a backslash is part of the name.
+var windowsPath = regexp.MustCompile(`^([A-Za-z]:|\.{0,2})\\`)
+
+// baseName is the same on every host, unlike filepath.Base.
+func baseName(name string) string {
+	separators := "/"
+	if windowsPath.MatchString(name) {
+		separators = `/\`
+	}
+	return name[strings.LastIndexAny(name, separators)+1:]
+}
+
+// openFile makes the call's file ready to be sent. If it succeeds, the caller closes the file.
+func (c *call) openFile(ctx context.Context) error {
+	stop := c.checkStop(ctx) // before a stream is used up for nothing
+	if stop != notStopped {
+		return c.errorOf(ctx, &callState{stop: stop})
+	}
+	err := c.File.Open(ctx, c.maxSpoolBytes, c.intent != nil)
+	if err == nil {
+		return nil
+	}
+	if stop := c.checkStop(ctx); stop != notStopped {
+		return c.errorOf(ctx, &callState{stop: stop})
+	}
+	return c.refusal(ctx, sourceFailed(err, &c.settings))
+}
+
+// sourceFailed tells a source that is wrong from one that is only out of reach for now.
+func sourceFailed(err error, s *settings) attemptResult {
+	if errors.Is(err, upload.ErrTooLarge) {
+		err = fmt.Errorf("%w: the limit is %d bytes; upload it from a file, or raise WithMaxSpoolBytes", err, s.maxSpoolBytes)
+	}
+	if !upload.MayPass(err) {
+		return invalid(fmt.Errorf("the file in Source cannot be uploaded: %w", err))
+	}
+	return attemptResult{outcome: OutcomeNotRun, cause: err,
+		message: "the file in Source cannot be read for now (a stream must be opened again, for a new Source)"}
+}

@@ -23,11 +23,12 @@ import (
 
 	"github.com/fileverity/fileverity-go"
 	fvt "github.com/fileverity/fileverity-go/fileveritytest"
+	. "github.com/fileverity/fileverity-go/internal/apitest"
 )
 
 func TestFileNamesArriveIntact(t *testing.T) {
 	t.Parallel()
-	srv := newServer(t)
+	srv := NewServer(t)
 	client := srv.Client()
 	for name, want := range map[string]string{
 		`my "best" photo; v2.jpg`: `my "best" photo; v2.jpg`,
@@ -38,15 +39,15 @@ func TestFileNamesArriveIntact(t *testing.T) {
 		"a\r\nContent-Type: evil": "a%0D%0AContent-Type: evil",
 		"caf\xe9.jpg":             "caf%E9.jpg",
 	} {
-		require.NoError(t, errorOf(client.UploadFile(t.Context(), from(fileverity.FromBytes(name, []byte("\xff\xd8\xff"))))))
-		assert.Equal(t, want, lastRequest(srv).Upload.FileName)
-		assert.Equal(t, "image/jpeg", lastRequest(srv).Upload.ContentType)
+		require.NoError(t, ErrorOf(client.UploadFile(t.Context(), From(fileverity.FromBytes(name, []byte("\xff\xd8\xff"))))))
+		assert.Equal(t, want, LastRequest(srv).Upload.FileName)
+		assert.Equal(t, "image/jpeg", LastRequest(srv).Upload.ContentType)
 	}
 }
 
 func TestContentTypes(t *testing.T) {
 	t.Parallel()
-	srv := newServer(t)
+	srv := NewServer(t)
 	client := srv.Client()
 	for _, tc := range []struct{ name, content, override, want string }{
 		{"scan", "%PDF-1.7", "", "application/pdf"},
@@ -58,54 +59,54 @@ func TestContentTypes(t *testing.T) {
 		{"a.jpg", "\xff\xd8\xff", "image/x-own", "image/x-own"},
 	} {
 		params := fileverity.UploadFileParams{Source: fileverity.FromBytes(tc.name, []byte(tc.content)), ContentType: tc.override}
-		require.NoError(t, errorOf(client.UploadFile(t.Context(), params)))
-		assert.Equal(t, tc.want, lastRequest(srv).Upload.ContentType, tc.name)
+		require.NoError(t, ErrorOf(client.UploadFile(t.Context(), params)))
+		assert.Equal(t, tc.want, LastRequest(srv).Upload.ContentType, tc.name)
 	}
 }
 
 func TestPartNameAndFields(t *testing.T) {
 	t.Parallel()
-	srv := newServer(t)
+	srv := NewServer(t)
 	fields := map[string]string{"purpose": "kiểm tra\r\n--x", "long": strings.Repeat("x", 200_000)}
 	params := fileverity.UploadFileParams{Source: fileverity.FromBytes("a", []byte("a")), PartName: "document", Fields: fields}
-	require.NoError(t, errorOf(srv.Client().UploadFile(t.Context(), params)))
-	assert.Equal(t, "document", lastRequest(srv).Upload.PartName)
-	assert.Equal(t, fields, lastRequest(srv).Upload.Fields)
+	require.NoError(t, ErrorOf(srv.Client().UploadFile(t.Context(), params)))
+	assert.Equal(t, "document", LastRequest(srv).Upload.PartName)
+	assert.Equal(t, fields, LastRequest(srv).Upload.Fields)
 }
 
 func TestBadUploadsSendNothing(t *testing.T) {
 	t.Parallel()
-	srv := newServer(t)
+	srv := NewServer(t)
 	good := fileverity.FromBytes("a", []byte("a"))
 	for hint, all := range map[string][]fileverity.UploadFileParams{
-		"is missing": {{}, from(fileverity.FromReader("a", nil)), from(fileverity.FromReader("a", (*os.File)(nil)))},
-		"no name":    {from(fileverity.FromBytes("", []byte("a"))), from(fileverity.FromBytes("dir/", []byte("a")))},
+		"is missing": {{}, From(fileverity.FromReader("a", nil)), From(fileverity.FromReader("a", (*os.File)(nil)))},
+		"no name":    {From(fileverity.FromBytes("", []byte("a"))), From(fileverity.FromBytes("dir/", []byte("a")))},
 		"it is empty": {
-			from(fileverity.FromBytes("a", nil)), from(fileverity.FromPath(writeFile(t, "a", nil))),
-			from(fileverity.FromReader("a", stream(strings.NewReader("")))),
+			From(fileverity.FromBytes("a", nil)), From(fileverity.FromPath(WriteFile(t, "a", nil))),
+			From(fileverity.FromReader("a", Stream(strings.NewReader("")))),
 		},
-		"directory":   {from(fileverity.FromPath(t.TempDir()))},
+		"directory":   {From(fileverity.FromPath(t.TempDir()))},
 		"ContentType": {{Source: good, ContentType: "jpeg"}, {Source: good, ContentType: "a/b\r\nX: y"}},
 		"in Fields":   {{Source: good, Fields: map[string]string{"file": ""}}, {Source: good, Fields: map[string]string{"a": "\xff"}}},
 	} {
 		for _, params := range all {
-			requireRefused(t, errorOf(srv.Client().UploadFile(t.Context(), params)), hint)
+			RequireRefused(t, ErrorOf(srv.Client().UploadFile(t.Context(), params)), hint)
 		}
 	}
-	_, err := srv.Client().UploadFile(t.Context(), from(fileverity.FromPath("no such photo.jpg")))
-	requireRefused(t, err, "no such photo.jpg")
+	_, err := srv.Client().UploadFile(t.Context(), From(fileverity.FromPath("no such photo.jpg")))
+	RequireRefused(t, err, "no such photo.jpg")
 	require.ErrorIs(t, err, os.ErrNotExist)
 	assert.Empty(t, srv.Requests())
 }
 
 func TestProgressRestartsWithEachAttempt(t *testing.T) {
 	t.Parallel()
-	onBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
+	OnBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
 		const size = 300_000
 		srv.Inject(fvt.DropAfter())
 		var attempts [][]int64
 		_, err := srv.Client().UploadFile(t.Context(), fileverity.UploadFileParams{
-			Source: fileverity.FromBytes("a", randomBytes(size)),
+			Source: fileverity.FromBytes("a", RandomBytes(size)),
 			Progress: func(sent, total int64) {
 				assert.EqualValues(t, size, total)
 				if sent == 0 {
@@ -126,7 +127,7 @@ func TestProgressRestartsWithEachAttempt(t *testing.T) {
 func TestASlowRequestThatMovesNeverTimesOut(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		m := newMock(t, answers(func(req *http.Request) (*http.Response, error) {
+		m := NewMock(t, Answers(func(req *http.Request) (*http.Response, error) {
 			for err := error(nil); err == nil && req.Context().Err() == nil; time.Sleep(time.Minute) {
 				_, err = req.Body.Read(make([]byte, 32<<10))
 			}
@@ -134,43 +135,43 @@ func TestASlowRequestThatMovesNeverTimesOut(t *testing.T) {
 			if err := req.Context().Err(); err != nil {
 				return nil, err
 			}
-			return answer(200, `{"id":"a","verdict":"v","ai_fraction":0}`)(req)
+			return Answer(200, `{"id":"a","verdict":"v","ai_fraction":0}`)(req)
 		}))
-		require.NoError(t, errorOf(m.UploadFile(t.Context(), from(fileverity.FromBytes("a", randomBytes(1<<20))))))
-		require.NoError(t, errorOf(m.DetectText(t.Context(), fileverity.DetectTextParams{Text: strings.Repeat("a", 1<<20)})))
-		assert.Len(t, m.sent, 2)
-		assert.Greater(t, m.sent[1], 30*time.Minute)
+		require.NoError(t, ErrorOf(m.UploadFile(t.Context(), From(fileverity.FromBytes("a", RandomBytes(1<<20))))))
+		require.NoError(t, ErrorOf(m.DetectText(t.Context(), fileverity.DetectTextParams{Text: strings.Repeat("a", 1<<20)})))
+		assert.Len(t, m.Sent, 2)
+		assert.Greater(t, m.Sent[1], 30*time.Minute)
 	})
 }
 
 func TestAStalledUploadIsRetried(t *testing.T) {
 	t.Parallel()
-	onBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
+	OnBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
 		srv.Inject(fvt.Stall())
-		data := randomBytes(8 << 20)
+		data := RandomBytes(8 << 20)
 		client := srv.Client()
-		file, err := client.UploadFile(t.Context(), from(fileverity.FromBytes("a", data)), fileverity.WithAttemptTimeout(time.Second))
+		file, err := client.UploadFile(t.Context(), From(fileverity.FromBytes("a", data)), fileverity.WithAttemptTimeout(time.Second))
 		require.NoError(t, err)
 		assert.GreaterOrEqual(t, file.Response.Attempts, 2)
-		assert.Equal(t, hashOf(data), lastRequest(srv).Upload.SHA256)
+		assert.Equal(t, HashOf(data), LastRequest(srv).Upload.SHA256)
 		assert.Len(t, srv.Runs(), 1)
 	})
 }
 
 func TestAnEarlyRefusalComesBackAsItsStatus(t *testing.T) {
 	t.Parallel()
-	source := fileverity.FromBytes("a", randomBytes(16<<20))
+	source := fileverity.FromBytes("a", RandomBytes(16<<20))
 	for _, status := range []int{401, 413, 429} {
 		hangingUpAfter := func(read int64) *fileverity.Client {
-			return handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+			return HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
 				_, _ = io.CopyN(io.Discard, r.Body, read)
-				_ = hijack(w, fmt.Sprintf("HTTP/1.1 %d No\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}", status)).Close()
+				_ = Hijack(w, fmt.Sprintf("HTTP/1.1 %d No\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}", status)).Close()
 			})
 		}
-		h2 := newServer(t, fvt.WithHTTP2())
+		h2 := NewServer(t, fvt.WithHTTP2())
 		h2.InjectRandom(1, 1, fvt.Status(status))
 		for _, client := range []*fileverity.Client{hangingUpAfter(0), hangingUpAfter(50_000), h2.Client()} {
-			failure := failureOf(t, errorOf(client.UploadFile(t.Context(), from(source))))
+			failure := FailureOf(t, ErrorOf(client.UploadFile(t.Context(), From(source))))
 			assert.Equal(t, status, failure.StatusCode)
 			assert.Equal(t, fileverity.OutcomeNotRun, failure.Outcome)
 		}
@@ -180,13 +181,13 @@ func TestAnEarlyRefusalComesBackAsItsStatus(t *testing.T) {
 func TestARefusalOutlivesAResetOverTLS(t *testing.T) {
 	t.Parallel()
 	srv := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
-		_ = hijack(w, "HTTP/1.1 401 No\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}").Close()
+		_ = Hijack(w, "HTTP/1.1 401 No\r\nConnection: close\r\nContent-Length: 2\r\n\r\n{}").Close()
 	}))
 	defer srv.Close()
-	client, source := newClient(t, srv.URL, trusting(srv), quickRetries()), fileverity.FromBytes("a", randomBytes(16<<20))
+	client, source := NewClient(t, srv.URL, Trusting(srv), QuickRetries()), fileverity.FromBytes("a", RandomBytes(16<<20))
 	lost := 0
 	for range 100 {
-		failure := failureOf(t, errorOf(client.UploadFile(t.Context(), from(source))))
+		failure := FailureOf(t, ErrorOf(client.UploadFile(t.Context(), From(source))))
 		require.Equal(t, 401, failure.StatusCode)
 		lost += failure.Attempts - 1
 	}
@@ -195,15 +196,15 @@ func TestARefusalOutlivesAResetOverTLS(t *testing.T) {
 
 func TestAnUploadAsksForNoRoundTripOfItsOwn(t *testing.T) {
 	t.Parallel()
-	client := handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+	client := HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
 		if r.Header.Get("Expect") != "" {
 			w.WriteHeader(http.StatusExpectationFailed)
 			return
 		}
 		_, _ = io.Copy(io.Discard, r.Body)
-		writeAnalysis(w, r)
+		WriteAnalysis(w, r)
 	})
-	file, err := client.UploadFile(t.Context(), from(fileverity.FromBytes("a", randomBytes(5<<20))))
+	file, err := client.UploadFile(t.Context(), From(fileverity.FromBytes("a", RandomBytes(5<<20))))
 	require.NoError(t, err)
 	assert.Equal(t, 1, file.Response.Attempts)
 }
@@ -211,20 +212,20 @@ func TestAnUploadAsksForNoRoundTripOfItsOwn(t *testing.T) {
 // Not parallel, since it counts the allocations of the whole process.
 func TestUploadMemoryIsFlat(t *testing.T) {
 	const size = 256 << 20
-	path := writeFile(t, "video", nil)
+	path := WriteFile(t, "video", nil)
 	require.NoError(t, os.Truncate(path, size))
 	file, err := os.Open(path)
 	require.NoError(t, err)
 	defer file.Close()
 	var received atomic.Int64
-	client := handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+	client := HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
 		n, _ := io.Copy(io.Discard, r.Body)
 		received.Store(n)
-		_, _ = io.WriteString(w, analysisJSON)
+		_, _ = io.WriteString(w, AnalysisJSON)
 	})
 
-	for _, source := range []fileverity.Source{fileverity.FromPath(path), fileverity.FromReader("video", stream(file))} {
-		assert.Less(t, allocatedBy(func() { require.NoError(t, errorOf(client.UploadFile(t.Context(), from(source)))) }), uint64(1<<20))
+	for _, source := range []fileverity.Source{fileverity.FromPath(path), fileverity.FromReader("video", Stream(file))} {
+		assert.Less(t, AllocatedBy(func() { require.NoError(t, ErrorOf(client.UploadFile(t.Context(), From(source)))) }), uint64(1<<20))
 		assert.Greater(t, received.Swap(0), int64(size))
 	}
 }
@@ -236,14 +237,14 @@ func FuzzMultipartNames(f *testing.F) {
 	f.Fuzz(func(t *testing.T, fileName, partName string) {
 		var body []byte
 		var header http.Header
-		m := newMock(t, answers(func(req *http.Request) (*http.Response, error) {
+		m := NewMock(t, Answers(func(req *http.Request) (*http.Response, error) {
 			body, _ = io.ReadAll(req.Body)
 			header = req.Header
 			assert.Len(t, body, int(req.ContentLength))
-			return created()(req)
+			return Created()(req)
 		}))
 		fileName, partName = "x"+fileName+"x", "x"+partName
-		require.NoError(t, errorOf(m.UploadFile(t.Context(), fileverity.UploadFileParams{Source: fileverity.FromBytes(fileName, []byte("content")), PartName: partName})))
+		require.NoError(t, ErrorOf(m.UploadFile(t.Context(), fileverity.UploadFileParams{Source: fileverity.FromBytes(fileName, []byte("content")), PartName: partName})))
 
 		_, params, err := mime.ParseMediaType(header.Get("Content-Type"))
 		require.NoError(t, err)
@@ -254,7 +255,7 @@ func FuzzMultipartNames(f *testing.F) {
 		content, err := io.ReadAll(part)
 		require.NoError(t, err)
 		require.Equal(t, "content", string(content))
-		require.Equal(t, io.EOF, errorOf(form.NextPart()))
+		require.Equal(t, io.EOF, ErrorOf(form.NextPart()))
 		require.NotEmpty(t, part.FileName())
 
 		if both := fileName + partName; utf8.ValidString(both) && !strings.ContainsFunc(both, unicode.IsControl) && !strings.ContainsAny(fileName, "/:") && !strings.Contains(both, `"`) {

@@ -11,6 +11,10 @@ import (
 	"reflect"
 	"slices"
 	"time"
+
+	"github.com/fileverity/fileverity-go/internal/intent"
+	"github.com/fileverity/fileverity-go/internal/transport"
+	"github.com/fileverity/fileverity-go/internal/wire"
 )
 
 // Option configures a [Client].
@@ -32,14 +36,13 @@ type config struct {
 	rawKey     func() string // a function, so that no printer can show it
 	rawBaseURL string
 	settings   settings
-	journal    Journal
+	journal    *intent.Journal
 	observers  []func(context.Context, Attempt)
 	loggers    []*slog.Logger
 
-	httpClient      http.Client
-	tlsConfig       *tls.Config
-	setsConnections bool // one of the two above was given
-	middleware      []func(http.RoundTripper) http.RoundTripper
+	connections transport.Settings
+	// needsOwnPool is set by the options that cannot share another client's connections.
+	needsOwnPool bool
 }
 
 // settings is what a client and a call can both set.
@@ -51,8 +54,7 @@ type settings struct {
 	firstPoll, longestPoll time.Duration
 	maxResponseBytes       int64
 	maxSpoolBytes          int64
-	unfinishedStatuses     []string
-	completedStatuses      []string
+	extraStatuses          wire.ExtraStatuses
 	header                 http.Header // replaced, never changed, since clients and calls share it
 }
 
@@ -61,23 +63,19 @@ type callSettings struct {
 	settings
 	givenKey     *string
 	keyFirstUsed *time.Time
-	intent       []string // nil without WithIntent
+	intentName   []string // nil without WithIntent
 }
 
-func (s settings) with(opts []CallOption) (callSettings, error) {
-	if len(opts) == 0 {
-		return callSettings{settings: s}, nil // with no allocation
-	}
-	applied := callSettings{settings: s}
+func (s *callSettings) apply(opts []CallOption) error {
 	for _, opt := range opts {
 		if opt == nil {
-			return applied, errNilOption
+			return errNilOption
 		}
-		if err := opt.applyToCall(&applied); err != nil {
-			return applied, err
+		if err := opt.applyToCall(s); err != nil {
+			return err
 		}
 	}
-	return applied, nil
+	return nil
 }
 
 func defaultSettings() settings {
@@ -108,7 +106,7 @@ func isNil(value any) bool {
 	return value == nil || v.Kind() == reflect.Pointer && v.IsNil()
 }
 
-func must(ok bool, problem string) error {
+func errUnless(ok bool, problem string) error {
 	if ok {
 		return nil
 	}
@@ -140,7 +138,8 @@ func WithHTTPClient(client *http.Client) Option {
 		if client == nil {
 			return errors.New("WithHTTPClient: the client is nil: pass one, or leave the option out")
 		}
-		c.httpClient, c.setsConnections = *client, true
+		c.connections.Client = *client
+		c.needsOwnPool = true
 		return nil
 	})
 }
@@ -148,8 +147,9 @@ func WithHTTPClient(client *http.Client) Option {
 // WithTLSConfig makes connections with a copy of tlsConfig, for a private CA or a client certificate.
 func WithTLSConfig(tlsConfig *tls.Config) Option {
 	return clientOption(func(c *config) error {
-		c.tlsConfig, c.setsConnections = tlsConfig, true
-		return must(tlsConfig != nil, "WithTLSConfig: the configuration is nil: pass one, or leave the option out")
+		c.connections.TLS = tlsConfig
+		c.needsOwnPool = true
+		return errUnless(tlsConfig != nil, "WithTLSConfig: the configuration is nil: pass one, or leave the option out")
 	})
 }
 
@@ -161,7 +161,7 @@ func WithHeader(name, value string) SharedOption {
 		maps.Copy(header, s.header)
 		header.Set(name, value)
 		s.header = header
-		return checkHeader(name, value)
+		return wire.CheckHeader(name, value)
 	})
 }
 
@@ -169,8 +169,8 @@ func WithHeader(name, value string) SharedOption {
 // It must pass on the request's context or one derived from it, and must not retry.
 func WithMiddleware(wrap func(http.RoundTripper) http.RoundTripper) Option {
 	return clientOption(func(c *config) error {
-		c.middleware = append(c.middleware, wrap)
-		return must(wrap != nil, "WithMiddleware: the function is nil: pass one, or leave the option out")
+		c.connections.Middleware = append(c.connections.Middleware, wrap)
+		return errUnless(wrap != nil, "WithMiddleware: the function is nil: pass one, or leave the option out")
 	})
 }
 
@@ -181,7 +181,7 @@ func WithLogger(logger *slog.Logger) Option {
 	return clientOption(func(c *config) error {
 		c.observers = append(c.observers, func(ctx context.Context, a Attempt) { a.log(ctx, logger) })
 		c.loggers = append(c.loggers, logger)
-		return must(logger != nil, "WithLogger: the logger is nil: pass one, or leave the option out")
+		return errUnless(logger != nil, "WithLogger: the logger is nil: pass one, or leave the option out")
 	})
 }
 
@@ -190,7 +190,7 @@ func WithLogger(logger *slog.Logger) Option {
 func WithAttemptHook(hook func(context.Context, Attempt)) Option {
 	return clientOption(func(c *config) error {
 		c.observers = append(c.observers, hook)
-		return must(hook != nil, "WithAttemptHook: the function is nil: pass one, or leave the option out")
+		return errUnless(hook != nil, "WithAttemptHook: the function is nil: pass one, or leave the option out")
 	})
 }
 
@@ -200,7 +200,7 @@ func WithRetrySchedule(waits ...time.Duration) SharedOption {
 	waits = slices.Clone(waits)
 	return sharedOption(func(s *settings) error {
 		s.schedule = waits
-		return must(len(waits) == 0 || slices.Min(waits) >= 0, "WithRetrySchedule: a wait is negative: use 0 or more")
+		return errUnless(len(waits) == 0 || slices.Min(waits) >= 0, "WithRetrySchedule: a wait is negative: use 0 or more")
 	})
 }
 
@@ -208,7 +208,7 @@ func WithRetrySchedule(waits ...time.Duration) SharedOption {
 func WithJitter(fraction float64) SharedOption {
 	return sharedOption(func(s *settings) error {
 		s.jitter = fraction
-		return must(fraction >= 0 && fraction <= 1, "WithJitter: the fraction is out of range: use 0 to 1")
+		return errUnless(fraction >= 0 && fraction <= 1, "WithJitter: the fraction is out of range: use 0 to 1")
 	})
 }
 
@@ -217,7 +217,7 @@ func WithJitter(fraction float64) SharedOption {
 func WithMaxRetryAfter(longest time.Duration) SharedOption {
 	return sharedOption(func(s *settings) error {
 		s.maxRetryAfter = longest
-		return must(longest >= 0, "WithMaxRetryAfter: the duration is negative: use 0 or more")
+		return errUnless(longest >= 0, "WithMaxRetryAfter: the duration is negative: use 0 or more")
 	})
 }
 
@@ -227,7 +227,7 @@ func WithMaxRetryAfter(longest time.Duration) SharedOption {
 func WithAttemptTimeout(timeout time.Duration) SharedOption {
 	return sharedOption(func(s *settings) error {
 		s.attemptTimeout = timeout
-		return must(timeout > 0, "WithAttemptTimeout: the duration is not positive: use more than 0")
+		return errUnless(timeout > 0, "WithAttemptTimeout: the duration is not positive: use more than 0")
 	})
 }
 
@@ -236,7 +236,7 @@ func WithAttemptTimeout(timeout time.Duration) SharedOption {
 func WithPollInterval(first, longest time.Duration) SharedOption {
 	return sharedOption(func(s *settings) error {
 		s.firstPoll, s.longestPoll = first, longest
-		return must(first > 0 && longest >= first, "WithPollInterval: the intervals are out of range: use 0 < first <= longest")
+		return errUnless(first > 0 && longest >= first, "WithPollInterval: the intervals are out of range: use 0 < first <= longest")
 	})
 }
 
@@ -244,7 +244,7 @@ func WithPollInterval(first, longest time.Duration) SharedOption {
 func WithMaxResponseBytes(limit int64) SharedOption {
 	return sharedOption(func(s *settings) error {
 		s.maxResponseBytes = limit
-		return must(limit > 0, "WithMaxResponseBytes: the limit is not positive: use more than 0")
+		return errUnless(limit > 0, "WithMaxResponseBytes: the limit is not positive: use more than 0")
 	})
 }
 
@@ -253,7 +253,7 @@ func WithMaxResponseBytes(limit int64) SharedOption {
 func WithMaxSpoolBytes(limit int64) SharedOption {
 	return sharedOption(func(s *settings) error {
 		s.maxSpoolBytes = limit
-		return must(limit > 0, "WithMaxSpoolBytes: the limit is not positive: use more than 0")
+		return errUnless(limit > 0, "WithMaxSpoolBytes: the limit is not positive: use more than 0")
 	})
 }
 
@@ -262,13 +262,64 @@ func WithMaxSpoolBytes(limit int64) SharedOption {
 func WithExtraStatuses(unfinished, completed []string) SharedOption {
 	unfinished, completed = slices.Clone(unfinished), slices.Clone(completed)
 	return sharedOption(func(s *settings) error {
-		s.unfinishedStatuses = slices.Concat(s.unfinishedStatuses, unfinished)
-		s.completedStatuses = slices.Concat(s.completedStatuses, completed)
-		for _, status := range s.completedStatuses {
-			if status == "" || slices.Contains(s.unfinishedStatuses, status) {
+		s.extraStatuses.Unfinished = slices.Concat(s.extraStatuses.Unfinished, unfinished)
+		s.extraStatuses.Completed = slices.Concat(s.extraStatuses.Completed, completed)
+		for _, status := range s.extraStatuses.Completed {
+			if status == "" || slices.Contains(s.extraStatuses.Unfinished, status) {
 				return fmt.Errorf("WithExtraStatuses: completed status %q is empty or is also listed as unfinished: remove it", status)
 			}
 		}
 		return nil
 	})
+}
+
+// Attempt describes one request that the client tried, for [WithAttemptHook].
+type Attempt struct {
+	Method string
+	// Route is the path's template, such as "/analyses/{id}", or "other" for a path that only [Client.Do] reaches.
+	// It holds no id, so it is safe as a metric label.
+	Route string
+	// Number counts from 1 within a call.
+	Number int
+	// StatusCode is 0 if no answer came.
+	StatusCode int
+	// Code is the failure's code, if it has one.
+	Code Code
+	// Err is why no whole answer came: a connection error, a stall or the end of the context. Otherwise it is nil.
+	Err            error
+	RequestID      string
+	IdempotencyKey string
+	Replayed       bool
+	Duration       time.Duration
+	// WillRetry is true if another attempt is planned, after NextWait or, under a rate limit, no sooner.
+	WillRetry bool
+	NextWait  time.Duration
+}
+
+func (a Attempt) log(ctx context.Context, logger *slog.Logger) {
+	level := slog.LevelInfo
+	if !wire.Succeeded(a.StatusCode) || a.Code != "" || a.Err != nil {
+		level = slog.LevelWarn
+	}
+	if !logger.Enabled(ctx, level) {
+		return
+	}
+	attrs := append(make([]slog.Attr, 0, 11),
+		slog.String("method", a.Method), slog.String("route", a.Route), slog.Int("attempt", a.Number),
+		slog.Int("status", a.StatusCode), slog.Duration("duration", a.Duration), slog.Bool("replayed", a.Replayed))
+	addText := func(name, value string) {
+		if value != "" {
+			attrs = append(attrs, slog.String(name, value))
+		}
+	}
+	addText("code", string(a.Code))
+	addText("request_id", a.RequestID)
+	addText("idempotency_key", a.IdempotencyKey)
+	if a.Err != nil {
+		addText("error", a.Err.Error())
+	}
+	if a.WillRetry {
+		attrs = append(attrs, slog.Duration("next_wait", a.NextWait))
+	}
+	logger.LogAttrs(ctx, level, "fileverity attempt", attrs...)
 }

@@ -1,16 +1,12 @@
 package fileverity
 
 import (
+	"bytes"
 	"encoding/json"
+	"errors"
+	"fmt"
 	"net/http"
-	"strings"
-
-	"github.com/fileverity/fileverity-go/internal/exchange"
-)
-
-const (
-	requestIDHeader = "X-Request-Id"
-	replayedHeader  = "Idempotent-Replayed"
+	"reflect"
 )
 
 // Response is the HTTP answer behind a result. Marshalled as JSON it keeps Body alone,
@@ -32,14 +28,68 @@ type Response struct {
 	Attempts int `json:"-"`
 }
 
-func responseOf(f exchange.Facts) Response {
-	return Response{
-		StatusCode: f.Status,
-		Header:     f.Header,
-		Body:       f.Body,
-		RequestID:  f.Header.Get(requestIDHeader),
-		Replayed:   strings.EqualFold(f.Header.Get(replayedHeader), "true"),
-	}
+// result is what a successful answer is decoded into.
+type result interface {
+	decode(Response) error
 }
 
-func succeeded(status int) bool { return status/100 == 2 }
+// resource is an Analysis, a File or a TextDetection, or a user's struct that embeds one.
+type resource interface {
+	result
+	// fieldNames lists the JSON fields that it reads. It is empty on a nil pointer.
+	fieldNames() []string
+}
+
+func namesUnlessNil[T any](r *T, names ...string) []string {
+	if r == nil {
+		return nil
+	}
+	return names
+}
+
+// Decode reads Body into v, as json.Unmarshal does. If v is an [Analysis], a [File] or a [TextDetection], or embeds
+// one, that is filled as a method would fill it, and keeps the whole body.
+//
+// So Response{Body: stored}.Decode(&analysis) loads a result from the service's JSON, which is how release 0.1.0
+// marshalled results. It also loads what json.Marshal makes of a result now.
+func (r Response) Decode(v any) error {
+	if err := r.decodeInto(v); err != nil {
+		return fmt.Errorf("fileverity: the body cannot be decoded into %T: %w", v, err)
+	}
+	return nil
+}
+
+func (r Response) decodeInto(v any) error {
+	err := json.Unmarshal(r.Body, v)
+	into, isResource := resourceIn(v)
+	var fields map[string]json.RawMessage
+	if !isResource || json.Unmarshal(r.Body, &fields) != nil {
+		return err
+	}
+	if errors.As(err, new(*json.UnmarshalTypeError)) {
+		// One of our fields may have any type, but one of the user's may not.
+		// encoding/json reports only the first mismatch, so decode again without ours.
+		for _, name := range into.fieldNames() {
+			delete(fields, name)
+		}
+		rest, _ := json.Marshal(fields) // they were JSON a moment ago
+		err = json.Unmarshal(rest, v)
+	}
+	if err != nil {
+		return err
+	}
+	if _, marshalled := fields["fileverity_response"]; marshalled {
+		return nil // json.Unmarshal has filled it all
+	}
+	r.Body = bytes.Clone(r.Body) // a database driver may reuse it
+	return into.decode(r)
+}
+
+// resourceIn finds the resource that v points to, directly or as in: var a *Analysis; Decode(&a).
+func resourceIn(v any) (resource, bool) {
+	if p := reflect.ValueOf(v); p.Kind() == reflect.Pointer && p.Elem().Kind() == reflect.Pointer && !p.Elem().IsNil() {
+		v = p.Elem().Interface()
+	}
+	found, ok := v.(resource)
+	return found, ok && found.fieldNames() != nil
+}

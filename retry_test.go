@@ -23,6 +23,7 @@ import (
 
 	"github.com/fileverity/fileverity-go"
 	fvt "github.com/fileverity/fileverity-go/fileveritytest"
+	. "github.com/fileverity/fileverity-go/internal/apitest"
 )
 
 func TestRetriedFailuresEndWithOneCharge(t *testing.T) {
@@ -46,17 +47,17 @@ func TestRetriedFailuresEndWithOneCharge(t *testing.T) {
 		"unavailable as a 400":    {fault: fvt.Respond(400, `{"error":{"code":"service_unavailable"}}`)},
 		"internal error as a 501": {fault: fvt.Respond(501, `{"error":{"code":"internal_error"}}`)},
 		"599":                     {fault: fvt.Status(599)},
-		"409 in progress":         {fault: fvt.Respond(409, inProgress)},
+		"409 in progress":         {fault: fvt.Respond(409, InProgress)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			onBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
+			OnBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
 				srv.Inject(tc.fault)
 				patience := time.Minute
 				if name == "stall" {
 					patience = time.Second
 				}
-				analysis, err := srv.Client().CreateAnalysis(t.Context(), photo, fileverity.WithAttemptTimeout(patience))
+				analysis, err := srv.Client().CreateAnalysis(t.Context(), Photo, fileverity.WithAttemptTimeout(patience))
 				require.NoError(t, err)
 
 				requests := srv.Requests()
@@ -90,7 +91,7 @@ func TestOutcomes(t *testing.T) {
 		"no whole answer":      {always(fvt.CutBody()), 4, 1, unknown, true, "within 24 hours"},
 		"408":                  {always(fvt.Status(408)), 4, 0, unknown, true, "within 24 hours"},
 		"502":                  {always(fvt.BadGatewayAfter()), 4, 1, unknown, true, "within 24 hours"},
-		"in progress":          {always(fvt.Respond(409, inProgress)), 4, 0, unknown, true, "within 24 hours"},
+		"in progress":          {always(fvt.Respond(409, InProgress)), 4, 0, unknown, true, "within 24 hours"},
 		"501":                  {once(fvt.Status(501)), 1, 0, unknown, false, "it may have run"},
 		"only 429s":            {always(fvt.Status(429)), 4, 0, notRun, true, "it did not run: call again"},
 		"429s after a loss":    {append(once(fvt.DropAfter()), always(fvt.Status(429))[1:]...), 4, 1, unknown, true, "within 24 hours"},
@@ -108,12 +109,12 @@ func TestOutcomes(t *testing.T) {
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			srv := newServer(t)
+			srv := NewServer(t)
 			srv.Inject(tc.faults...)
 			client := srv.Client()
-			analysis, err := client.CreateAnalysis(t.Context(), photo)
+			analysis, err := client.CreateAnalysis(t.Context(), Photo)
 			assert.Nil(t, analysis)
-			failure := failureOf(t, err)
+			failure := FailureOf(t, err)
 			assert.Equal(t, tc.outcome, failure.Outcome)
 			assert.Equal(t, tc.retryable, failure.Retryable())
 			assert.Equal(t, tc.attempts, failure.Attempts)
@@ -124,7 +125,7 @@ func TestOutcomes(t *testing.T) {
 				assert.ErrorContains(t, err, failure.IdempotencyKey)
 			}
 
-			_, err = client.CreateAnalysis(t.Context(), photo, fileverity.WithIdempotencyKey(failure.IdempotencyKey))
+			_, err = client.CreateAnalysis(t.Context(), Photo, fileverity.WithIdempotencyKey(failure.IdempotencyKey))
 			require.NoError(t, err)
 			assert.Len(t, srv.Charges(), 1)
 		})
@@ -134,44 +135,44 @@ func TestOutcomes(t *testing.T) {
 func TestWaits(t *testing.T) {
 	t.Parallel()
 	after := func(status int, value string) httpmock.Responder {
-		return answer(status, inProgress, "Retry-After", value)
+		return Answer(status, InProgress, "Retry-After", value)
 	}
 	for name, tc := range map[string]struct {
 		answers []httpmock.Responder
 		opts    []fileverity.Option
 		sentAt  []time.Duration
 	}{
-		"1, 4 and 9 s":                {answers: answers(answer(503, "")), sentAt: seconds(0, 1, 5, 14)},
-		"the same for a 429":          {answers: answers(answer(429, "")), sentAt: seconds(0, 1, 5, 14)},
-		"the same for a lost answer":  {answers: answers(httpmock.NewErrorResponder(io.EOF)), sentAt: seconds(0, 1, 5, 14)},
-		"retry-after on every status": {answers: answers(after(500, "7"), after(409, "2"), after(408, " 3 "), created()), sentAt: seconds(0, 7, 9, 12)},
-		"retry-after on 429":          {answers: answers(after(429, "0"), after(429, "120"), after(429, "1.5"), created()), sentAt: seconds(0, 0, 120, 121.5)},
-		"the schedule moves on":       {answers: answers(after(503, "30"), answer(503, "")), sentAt: seconds(0, 30, 34, 43)},
-		"unreadable values":           {answers: answers(after(503, "soon"), after(503, "-5"), after(503, "1e3")), sentAt: seconds(0, 1, 5, 14)},
-		"a date":                      {answers: answers(after(503, "Sat, 01 Jan 2000 00:00:20 GMT"), created()), sentAt: seconds(0, 20)},
+		"1, 4 and 9 s":                {answers: Answers(Answer(503, "")), sentAt: Seconds(0, 1, 5, 14)},
+		"the same for a 429":          {answers: Answers(Answer(429, "")), sentAt: Seconds(0, 1, 5, 14)},
+		"the same for a lost answer":  {answers: Answers(httpmock.NewErrorResponder(io.EOF)), sentAt: Seconds(0, 1, 5, 14)},
+		"retry-after on every status": {answers: Answers(after(500, "7"), after(409, "2"), after(408, " 3 "), Created()), sentAt: Seconds(0, 7, 9, 12)},
+		"retry-after on 429":          {answers: Answers(after(429, "0"), after(429, "120"), after(429, "1.5"), Created()), sentAt: Seconds(0, 0, 120, 121.5)},
+		"the schedule moves on":       {answers: Answers(after(503, "30"), Answer(503, "")), sentAt: Seconds(0, 30, 34, 43)},
+		"unreadable values":           {answers: Answers(after(503, "soon"), after(503, "-5"), after(503, "1e3")), sentAt: Seconds(0, 1, 5, 14)},
+		"a date":                      {answers: Answers(after(503, "Sat, 01 Jan 2000 00:00:20 GMT"), Created()), sentAt: Seconds(0, 20)},
 		"a date by the server's clock": {
-			answers: answers(answer(503, "", "Date", "Fri, 31 Dec 1999 23:00:00 GMT", "Retry-After", "Fri, 31 Dec 1999 23:00:30 GMT"), created()),
-			sentAt:  seconds(0, 30),
+			answers: Answers(Answer(503, "", "Date", "Fri, 31 Dec 1999 23:00:00 GMT", "Retry-After", "Fri, 31 Dec 1999 23:00:30 GMT"), Created()),
+			sentAt:  Seconds(0, 30),
 		},
-		"a schedule of one's own": {answers(answer(500, "")), []fileverity.Option{fileverity.WithRetrySchedule(seconds(2, 3)...)}, seconds(0, 2, 5)},
-		"no retries":              {answers(after(503, "1")), []fileverity.Option{fileverity.WithRetrySchedule()}, seconds(0)},
-		"a 409 from the start":    {answers: answers(answer(409, inProgress)), sentAt: seconds(0, 1, 5, 14)},
+		"a schedule of one's own": {Answers(Answer(500, "")), []fileverity.Option{fileverity.WithRetrySchedule(Seconds(2, 3)...)}, Seconds(0, 2, 5)},
+		"no retries":              {Answers(after(503, "1")), []fileverity.Option{fileverity.WithRetrySchedule()}, Seconds(0)},
+		"a 409 from the start":    {answers: Answers(Answer(409, InProgress)), sentAt: Seconds(0, 1, 5, 14)},
 		"a 409 for its own work": {
-			answers: answers(answer(504, "").Delay(5*time.Second), answer(409, inProgress)),
-			sentAt:  seconds(0, 6, 10, 19, 28, 37, 46, 55, 64, 73, 82, 91, 100, 109),
+			answers: Answers(Answer(504, "").Delay(5*time.Second), Answer(409, InProgress)),
+			sentAt:  Seconds(0, 6, 10, 19, 28, 37, 46, 55, 64, 73, 82, 91, 100, 109),
 		},
-		"a 409 after a send that did no work": {answers: answers(answer(429, slowDown), answer(409, inProgress)), sentAt: seconds(0, 1, 5, 14)},
-		"no retry-after is sat out":           {answers(answer(503, ""), answer(429, ""), answer(503, "")), []fileverity.Option{fileverity.WithMaxRetryAfter(0)}, seconds(0, 1, 5, 14)},
-		"90 s without progress":               {answers: answers(hang, created()), sentAt: seconds(0, 91)},
+		"a 409 after a send that did no work": {answers: Answers(Answer(429, SlowDown), Answer(409, InProgress)), sentAt: Seconds(0, 1, 5, 14)},
+		"no retry-after is sat out":           {Answers(Answer(503, ""), Answer(429, ""), Answer(503, "")), []fileverity.Option{fileverity.WithMaxRetryAfter(0)}, Seconds(0, 1, 5, 14)},
+		"90 s without progress":               {answers: Answers(Hang, Created()), sentAt: Seconds(0, 91)},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
-				m, start := newMock(t, tc.answers, tc.opts...), time.Now()
-				_, _ = m.CreateAnalysis(t.Context(), photo)
-				assert.Equal(t, tc.sentAt, m.sent)
+				m, start := NewMock(t, tc.answers, tc.opts...), time.Now()
+				_, _ = m.CreateAnalysis(t.Context(), Photo)
+				assert.Equal(t, tc.sentAt, m.Sent)
 				assert.Equal(t, slices.Max(tc.sentAt), time.Since(start), "no wait follows the last attempt")
-				assert.Len(t, slices.Compact(m.keys), 1)
+				assert.Len(t, slices.Compact(m.Keys), 1)
 			})
 		})
 	}
@@ -180,14 +181,14 @@ func TestWaits(t *testing.T) {
 func TestWorkThatOutlastsAProxyIsNotAbandoned(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		timedOut, running := answer(504, "").Delay(5*time.Second), answer(409, inProgress)
-		m := newMock(t, answers(timedOut, running, running, running, running, answer(201, analysisJSON, "Idempotent-Replayed", "true")))
-		analysis, err := m.CreateAnalysis(t.Context(), photo)
+		timedOut, running := Answer(504, "").Delay(5*time.Second), Answer(409, InProgress)
+		m := NewMock(t, Answers(timedOut, running, running, running, running, Answer(201, AnalysisJSON, "Idempotent-Replayed", "true")))
+		analysis, err := m.CreateAnalysis(t.Context(), Photo)
 		require.NoError(t, err)
-		assert.Equal(t, seconds(0, 6, 10, 19, 28, 37), m.sent)
+		assert.Equal(t, Seconds(0, 6, 10, 19, 28, 37), m.Sent)
 		assert.True(t, analysis.Response.Replayed, "though this call's first attempt was billed")
 
-		require.ErrorIs(t, errorOf(newMock(t, answers(timedOut, running)).CreateAnalysis(t.Context(), photo)), fileverity.ErrIdempotencyInProgress)
+		require.ErrorIs(t, ErrorOf(NewMock(t, Answers(timedOut, running)).CreateAnalysis(t.Context(), Photo)), fileverity.ErrIdempotencyInProgress)
 	})
 }
 
@@ -196,11 +197,11 @@ func TestJitterOnlyLengthens(t *testing.T) {
 	synctest.Test(t, func(t *testing.T) {
 		seen := map[time.Duration]bool{}
 		for range 50 {
-			m := newMock(t, answers(answer(503, "", "Retry-After", "10"), created()), fileverity.WithJitter(0.5))
-			require.NoError(t, errorOf(m.CreateAnalysis(t.Context(), photo)))
-			assert.GreaterOrEqual(t, m.sent[1], 10*time.Second)
-			assert.LessOrEqual(t, m.sent[1], 15*time.Second)
-			seen[m.sent[1]] = true
+			m := NewMock(t, Answers(Answer(503, "", "Retry-After", "10"), Created()), fileverity.WithJitter(0.5))
+			require.NoError(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo)))
+			assert.GreaterOrEqual(t, m.Sent[1], 10*time.Second)
+			assert.LessOrEqual(t, m.Sent[1], 15*time.Second)
+			seen[m.Sent[1]] = true
 		}
 		assert.Greater(t, len(seen), 1)
 	})
@@ -215,7 +216,7 @@ func TestAWaitThatDoesNotFitReturnsAtOnce(t *testing.T) {
 	}{
 		"past the longest wait":       {"121", time.Hour, 2 * time.Minute, 121 * time.Second},
 		"past the deadline":           {"30", 20 * time.Second, time.Hour, 30 * time.Second},
-		"schedule past the deadline":  {"", 500 * ms, time.Hour, time.Second},
+		"schedule past the deadline":  {"", 500 * time.Millisecond, time.Hour, time.Second},
 		"more seconds than will fit":  {strings.Repeat("9", 400), time.Hour, time.Hour, 1<<63 - 1},
 		"past the lifetime of a key":  {"172800", time.Hour, time.Hour, 48 * time.Hour},
 		"ending just at the deadline": {"20", 20 * time.Second, time.Hour, 20 * time.Second},
@@ -223,11 +224,11 @@ func TestAWaitThatDoesNotFitReturnsAtOnce(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
-				m, start := newMock(t, answers(answer(503, `{"error":{"code":"service_unavailable"}}`, "Retry-After", tc.header))), time.Now()
-				_, err := m.CreateAnalysis(timeout(t, tc.deadline), photo, fileverity.WithMaxRetryAfter(tc.longest))
+				m, start := NewMock(t, Answers(Answer(503, `{"error":{"code":"service_unavailable"}}`, "Retry-After", tc.header))), time.Now()
+				_, err := m.CreateAnalysis(Timeout(t, tc.deadline), Photo, fileverity.WithMaxRetryAfter(tc.longest))
 				require.ErrorIs(t, err, fileverity.ErrServiceUnavailable)
-				assert.Equal(t, tc.want, failureOf(t, err).RetryAfter)
-				assert.True(t, failureOf(t, err).Retryable())
+				assert.Equal(t, tc.want, FailureOf(t, err).RetryAfter)
+				assert.True(t, FailureOf(t, err).Retryable())
 				assert.Zero(t, time.Since(start))
 			})
 		})
@@ -237,20 +238,20 @@ func TestAWaitThatDoesNotFitReturnsAtOnce(t *testing.T) {
 func TestTheEndOfTheContextKeepsTheKeyAndLastStatus(t *testing.T) {
 	t.Parallel()
 	errDeploy := errors.New("deploy")
-	for name, at := range map[string]time.Duration{"during a wait": 500 * ms, "during an attempt": 3 * time.Second} {
+	for name, at := range map[string]time.Duration{"during a wait": 500 * time.Millisecond, "during an attempt": 3 * time.Second} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
 			synctest.Test(t, func(t *testing.T) {
-				m, start := newMock(t, answers(answer(503, "", "X-Request-Id", "req_9"), hang)), time.Now()
+				m, start := NewMock(t, Answers(Answer(503, "", "X-Request-Id", "req_9"), Hang)), time.Now()
 				ctx, cancel := context.WithCancelCause(t.Context())
 				time.AfterFunc(at, func() { cancel(errDeploy) })
-				_, err := m.CreateAnalysis(ctx, photo)
+				_, err := m.CreateAnalysis(ctx, Photo)
 				require.ErrorIs(t, err, context.Canceled)
 				require.ErrorIs(t, err, errDeploy)
 				synctest.Wait() // for httpmock's goroutine
-				failure := failureOf(t, err)
+				failure := FailureOf(t, err)
 				assert.Equal(t, at, time.Since(start))
-				assert.Equal(t, []any{503, "req_9", m.keys[0], fileverity.OutcomeUnknown, true},
+				assert.Equal(t, []any{503, "req_9", m.Keys[0], fileverity.OutcomeUnknown, true},
 					[]any{failure.StatusCode, failure.RequestID, failure.IdempotencyKey, failure.Outcome, failure.Retryable()})
 			})
 		})
@@ -259,30 +260,30 @@ func TestTheEndOfTheContextKeepsTheKeyAndLastStatus(t *testing.T) {
 
 func TestACancelledCallIsFinishedWithItsKey(t *testing.T) {
 	t.Parallel()
-	srv := newServer(t)
+	srv := NewServer(t)
 	ctx, cancel := context.WithCancel(t.Context())
 	srv.Inject(fvt.BadGatewayAfter())
-	_, err := srv.Client(fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) { cancel() })).CreateAnalysis(ctx, photo)
+	_, err := srv.Client(fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) { cancel() })).CreateAnalysis(ctx, Photo)
 	require.ErrorIs(t, err, context.Canceled)
-	assert.Equal(t, 502, failureOf(t, err).StatusCode)
+	assert.Equal(t, 502, FailureOf(t, err).StatusCode)
 
-	require.NoError(t, errorOf(srv.Client().CreateAnalysis(t.Context(), photo, fileverity.WithIdempotencyKey(failureOf(t, err).IdempotencyKey))))
+	require.NoError(t, ErrorOf(srv.Client().CreateAnalysis(t.Context(), Photo, fileverity.WithIdempotencyKey(FailureOf(t, err).IdempotencyKey))))
 	assert.Len(t, srv.Charges(), 1)
 
-	_, err = srv.Client().CreateAnalysis(ctx, photo)
+	_, err = srv.Client().CreateAnalysis(ctx, Photo)
 	require.ErrorIs(t, err, context.Canceled)
-	assert.Equal(t, fileverity.OutcomeNotRun, failureOf(t, err).Outcome, "the context had ended before the call")
+	assert.Equal(t, fileverity.OutcomeNotRun, FailureOf(t, err).Outcome, "the context had ended before the call")
 	assert.Len(t, srv.Requests(), 2)
 }
 
 func TestAWholeAnswerOutlivesTheContext(t *testing.T) {
 	t.Parallel()
 	ctx, cancel := context.WithCancel(t.Context())
-	client := newClient(t, "https://fileverity.invalid", intercept(func(_ http.RoundTripper, req *http.Request) (*http.Response, error) {
+	client := NewClient(t, "https://fileverity.invalid", Intercept(func(_ http.RoundTripper, req *http.Request) (*http.Response, error) {
 		cancel()
-		return created()(req)
+		return Created()(req)
 	}))
-	analysis, err := client.CreateAnalysis(ctx, photo)
+	analysis, err := client.CreateAnalysis(ctx, Photo)
 	require.NoError(t, err)
 	assert.Equal(t, "analysis_1", analysis.ID)
 }
@@ -290,16 +291,16 @@ func TestAWholeAnswerOutlivesTheContext(t *testing.T) {
 func TestRefusedConnectionsDidNotRun(t *testing.T) {
 	t.Parallel()
 	// The port of a connection's own end is held, and nothing listens on it.
-	held, err := net.Dial("tcp", strings.TrimSuffix(strings.TrimPrefix(newServer(t).URL, "http://"), "/v1"))
+	held, err := net.Dial("tcp", strings.TrimSuffix(strings.TrimPrefix(NewServer(t).URL, "http://"), "/v1"))
 	require.NoError(t, err)
 	defer held.Close()
 	refused := httpmock.NewErrorResponder(&net.OpError{Op: "dial", Err: syscall.ECONNREFUSED})
 
 	for _, client := range []*fileverity.Client{
-		newClient(t, "http://"+held.LocalAddr().String(), quickRetries()),
-		newMock(t, answers(refused, answer(429, slowDown), refused), quickRetries()).Client,
+		NewClient(t, "http://"+held.LocalAddr().String(), QuickRetries()),
+		NewMock(t, Answers(refused, Answer(429, SlowDown), refused), QuickRetries()).Client,
 	} {
-		failure := failureOf(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
+		failure := FailureOf(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo)))
 		assert.Equal(t, fileverity.OutcomeNotRun, failure.Outcome)
 		assert.True(t, failure.Retryable())
 		assert.Equal(t, 4, failure.Attempts)
@@ -308,23 +309,23 @@ func TestRefusedConnectionsDidNotRun(t *testing.T) {
 
 func TestACertificateErrorIsNotRetried(t *testing.T) {
 	t.Parallel()
-	srv := newServer(t, fvt.WithHTTP2())
-	_, err := newClient(t, srv.URL).CreateAnalysis(t.Context(), photo)
+	srv := NewServer(t, fvt.WithHTTP2())
+	_, err := NewClient(t, srv.URL).CreateAnalysis(t.Context(), Photo)
 	require.ErrorContains(t, err, "certificate")
-	failure := failureOf(t, err)
+	failure := FailureOf(t, err)
 	assert.Equal(t, []any{1, fileverity.OutcomeNotRun, false}, []any{failure.Attempts, failure.Outcome, failure.Retryable()})
 	assert.Empty(t, srv.Requests())
 }
 
 func TestRedirectsAreNeverFollowed(t *testing.T) {
 	t.Parallel()
-	elsewhere := newServer(t)
+	elsewhere := NewServer(t)
 	for _, status := range []int{301, 302, 303, 307, 308} {
 		for _, httpClient := range []*http.Client{{}, {Timeout: time.Minute}} {
-			client := handlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+			client := HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
 				http.Redirect(w, r, elsewhere.URL+"/analyses", status)
 			}, fileverity.WithHTTPClient(httpClient))
-			assert.Equal(t, status, failureOf(t, errorOf(client.CreateAnalysis(t.Context(), photo))).StatusCode)
+			assert.Equal(t, status, FailureOf(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo))).StatusCode)
 			assert.Nil(t, httpClient.Transport, "the caller's client is left alone")
 		}
 	}
@@ -333,20 +334,20 @@ func TestRedirectsAreNeverFollowed(t *testing.T) {
 
 func TestNoSendIsHidden(t *testing.T) {
 	t.Parallel()
-	srv := newServer(t)
+	srv := NewServer(t)
 	var observed atomic.Int32
 	client := srv.Client(fileverity.WithRetrySchedule(), fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) { observed.Add(1) }))
-	analysis, err := client.CreateAnalysis(t.Context(), photo) // leaves a connection to reuse
+	analysis, err := client.CreateAnalysis(t.Context(), Photo) // leaves a connection to reuse
 	require.NoError(t, err)
 
 	srv.Inject(fvt.DropAfter(), fvt.Status(400))
-	failure := failureOf(t, errorOf(client.CreateAnalysis(t.Context(), photo)))
+	failure := FailureOf(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo)))
 	assert.Equal(t, fileverity.OutcomeUnknown, failure.Outcome)
 	assert.Len(t, srv.Requests(), 2, "a request with a body is not sent again")
 
-	require.Error(t, errorOf(client.GetAnalysis(t.Context(), analysis.ID)))
+	require.Error(t, ErrorOf(client.GetAnalysis(t.Context(), analysis.ID)))
 	srv.Inject(fvt.DropAfter(), fvt.Status(400))
-	failure = failureOf(t, errorOf(client.CancelAnalysis(t.Context(), analysis.ID)))
+	failure = FailureOf(t, ErrorOf(client.CancelAnalysis(t.Context(), analysis.ID)))
 	assert.Equal(t, fileverity.OutcomeUnknown, failure.Outcome)
 	assert.Equal(t, len(srv.Requests())-3, failure.Attempts, "one without a body is counted")
 	assert.Len(t, srv.Requests(), int(observed.Load()))
@@ -355,7 +356,7 @@ func TestNoSendIsHidden(t *testing.T) {
 func TestAStallIsATimeoutButNotTheContexts(t *testing.T) {
 	t.Parallel()
 	synctest.Test(t, func(t *testing.T) {
-		_, err := newMock(t, answers(hang)).CreateAnalysis(t.Context(), photo)
+		_, err := NewMock(t, Answers(Hang)).CreateAnalysis(t.Context(), Photo)
 		require.ErrorIs(t, err, os.ErrDeadlineExceeded)
 		assert.NotErrorIs(t, err, context.Canceled)
 		assert.ErrorContains(t, err, "no progress for 1m30s")
@@ -367,8 +368,8 @@ func FuzzRetryAfter(f *testing.F) {
 		f.Add(seed)
 	}
 	f.Fuzz(func(t *testing.T, value string) {
-		m := newMock(t, answers(answer(503, "", "Retry-After", value)), fileverity.WithRetrySchedule())
-		wait := failureOf(t, errorOf(m.CreateAnalysis(t.Context(), photo))).RetryAfter
+		m := NewMock(t, Answers(Answer(503, "", "Retry-After", value)), fileverity.WithRetrySchedule())
+		wait := FailureOf(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo))).RetryAfter
 		require.GreaterOrEqual(t, wait, time.Duration(0))
 		if asked, ok := new(big.Int).SetString(value, 10); ok && asked.Sign() >= 0 && value[0] != '+' && value[0] != '-' {
 			if asked.Cmp(big.NewInt(1e6)) > 0 {

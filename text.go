@@ -2,9 +2,9 @@ package fileverity
 
 import (
 	"context"
-)
 
-const textField = "text" // assumed
+	"github.com/fileverity/fileverity-go/internal/wire"
+)
 
 // DetectTextParams is the input of [Client.DetectText].
 type DetectTextParams struct {
@@ -34,21 +34,17 @@ type Segment struct {
 
 // DetectText checks a text for AI generation. It is billed once, however often it is repeated with its key.
 func (c *Client) DetectText(ctx context.Context, params DetectTextParams, opts ...CallOption) (*TextDetection, error) {
-	req := detectTextEndpoint.withJSON(params.Extra, field{"Text", textField, params.Text})
-	return invoke(ctx, c, req, opts, &TextDetection{})
+	return invoke(ctx, c, wire.DetectText(params.Text, params.Extra), opts, &TextDetection{})
 }
 
 func (d *TextDetection) decode(response Response) error {
-	body, err := readDetection(response.Body)
-	switch {
-	case err != nil:
+	read, err := wire.ReadDetection(response.Body, func(start, end int, score float64) Segment {
+		return Segment{Start: start, End: end, Score: score}
+	})
+	if err != nil {
 		return err
-	case body.Verdict == "":
-		return lacks(`text in "verdict"`)
-	case !body.AIFraction.present:
-		return lacks(`number in "ai_fraction"`)
 	}
-	*d = TextDetection{Verdict: body.Verdict, AIFraction: body.AIFraction.value, Segments: body.Segments, Response: response}
+	*d = TextDetection{Verdict: read.Verdict, AIFraction: read.AIFraction, Segments: read.Segments, Response: response}
 	return nil
 }
 

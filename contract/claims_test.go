@@ -23,7 +23,7 @@ var texts = []string{
 }
 
 var documented = []claim{
-	{"a bearer key is accepted, and another is refused", "apikey.go bearer", func(p *probe) error {
+	{"a bearer key is accepted, and another is refused", "internal/wire/apikey.go bearer", func(p *probe) error {
 		if _, err := p.detect(0); rejectedWith(err, 401) || rejectedWith(err, 403) {
 			return err
 		}
@@ -34,14 +34,14 @@ var documented = []claim{
 		_, err = stranger.DetectText(p.ctx, textParams(0))
 		return expect(rejectedWith(err, 401) || rejectedWith(err, 403), "a request without a key ended with %v", err)
 	}},
-	{"a test key gets fixed results", "apikey.go testPrefix", func(p *probe) error {
+	{"a test key gets fixed results", "internal/wire/apikey.go testPrefix", func(p *probe) error {
 		first, second, err := twice(func() (*fileverity.TextDetection, error) { return p.detect(0) })
 		return after(err, func() error {
 			return expect(first.Verdict == second.Verdict && first.AIFraction == second.AIFraction, "two checks of one text differ")
 		})
 	}},
-	{"an analysis is created from model and file", "analyses.go request", func(p *probe) error { return errorOf(p.submit()) }},
-	{"a text detection has verdict, ai_fraction and segments", "detection.go readDetection", func(p *probe) error {
+	{"an analysis is created from model and file", "internal/wire/request.go CreateAnalysis", func(p *probe) error { return errorOf(p.submit()) }},
+	{"a text detection has verdict, ai_fraction and segments", "internal/wire/detection.go ReadDetection", func(p *probe) error {
 		detection, err := p.detect(0)
 		return after(err, func() error { return expect(detection.Segments != nil, "no segments with start, end and score") })
 	}},
@@ -53,12 +53,12 @@ var documented = []claim{
 		}
 		return nil
 	}},
-	{"a key has 1 to 255 characters", "idempotency.go maxKeyLength", func(p *probe) error {
+	{"a key has 1 to 255 characters", "internal/idemkey/idemkey.go maxLength", func(p *probe) error {
 		// A short key cannot be unique, so it goes with a request that every run makes alike.
 		long := fileverity.WithIdempotencyKey((fileverity.NewIdempotencyKey() + strings.Repeat("k", 255))[:255])
 		return errors.Join(errorOf(p.detect(0, fileverity.WithIdempotencyKey("~"))), errorOf(p.detect(0, long)))
 	}},
-	{"every POST is replayed under its key, and a key is scoped by endpoint", "idempotency.go idempotencyKeyHeader", func(p *probe) error {
+	{"every POST is replayed under its key, and a key is scoped by endpoint", "internal/wire/header.go idempotencyKeyHeader", func(p *probe) error {
 		key := newKey()
 		first, second, err := twice(func() (all []fileverity.Response, err error) {
 			detection, err := p.detect(0, key)
@@ -93,10 +93,10 @@ var documented = []claim{
 			return nil
 		})
 	}},
-	{"a replay is marked", "response.go replayedHeader", replayCheck(func(first, second fileverity.Response) bool {
+	{"a replay is marked", "internal/wire/header.go replayedHeader", replayCheck(func(first, second fileverity.Response) bool {
 		return !first.Replayed && second.Replayed
 	})},
-	{"a replay has a request id of its own", "response.go requestIDHeader", replayCheck(func(first, second fileverity.Response) bool {
+	{"a replay has a request id of its own", "internal/wire/header.go requestIDHeader", replayCheck(func(first, second fileverity.Response) bool {
 		return second.RequestID != "" && first.RequestID != second.RequestID
 	})},
 	{"another body under the key is a mismatch", "errors.go ErrIdempotencyMismatch", func(p *probe) error {
@@ -116,14 +116,14 @@ var documented = []claim{
 		}
 		return expect(errors.Is(errs[conflict], fileverity.ErrIdempotencyInProgress), "the 409 was %v", errs[conflict])
 	}},
-	{"an error frees the key", "retry.go judge", func(p *probe) error {
+	{"an error frees the key", "attempt.go classify", func(p *probe) error {
 		key := newKey()
 		if _, err := p.client.Do(p.ctx, "POST", "/text/detections", struct{}{}, nil, key); err == nil {
 			return unobserved("an empty body was accepted, so there was no error")
 		}
 		return errorOf(p.detect(0, key))
 	}},
-	{"uploads are compared by fields and content", "request.go httpRequest", func(p *probe) error {
+	{"uploads are compared by fields and content", "internal/wire/http.go body", func(p *probe) error {
 		key := newKey()
 		first, err := p.upload(1, key)
 		if err != nil {
@@ -141,8 +141,8 @@ var documented = []claim{
 }
 
 var assumed = []claim{
-	{"a text is sent as text", "text.go textField", func(p *probe) error { return accepted(errorOf(p.detect(0))) }},
-	{"a file is sent in the part file", "files.go filePartName", func(p *probe) error { return accepted(errorOf(p.upload(1))) }},
+	{"a text is sent as text", "internal/wire/request.go textField", func(p *probe) error { return accepted(errorOf(p.detect(0))) }},
+	{"a file is sent in the part file", "internal/wire/file.go filePartName", func(p *probe) error { return accepted(errorOf(p.upload(1))) }},
 	{"a large upload is taken over HTTP/1.1", "internal/transport/transport.go New", func(p *probe) error {
 		return accepted(errorOf(p.client.UploadFile(p.ctx, uploadParams(1, 640))))
 	}},
@@ -153,7 +153,7 @@ var assumed = []claim{
 			return expect(a.Status != "" && a.Model == model && a.File != "", "one is missing or is not text")
 		})
 	}},
-	{"GET returns the analysis", "endpoints.go getAnalysisEndpoint", withAnalysis(func(p *probe, id string) error {
+	{"GET returns the analysis", "internal/wire/endpoints.go getAnalysisEndpoint", withAnalysis(func(p *probe, id string) error {
 		got, err := p.client.GetAnalysis(p.ctx, id)
 		return after(err, func() error { return expect(got.ID == id, "it has another id") })
 	})},
@@ -164,13 +164,13 @@ var assumed = []claim{
 		}
 		return after(err, func() error { return expect(got.ID == id, "it has another id") })
 	})},
-	{"the statuses are known", "wait.go analysisStatuses", withAnalysis(func(p *probe, id string) error {
+	{"the statuses are known", "internal/wire/result.go analysisStatuses", withAnalysis(func(p *probe, id string) error {
 		if _, err := p.client.WaitForAnalysis(p.ctx, id); !errors.Is(err, fileverity.ErrAnalysisFailed) {
 			return err
 		}
 		return nil
 	})},
-	{"an error has error.code and error.message", "errorbody.go parseErrorBody", func(p *probe) error {
+	{"an error has error.code and error.message", "internal/wire/errorbody.go ParseErrorBody", func(p *probe) error {
 		var failure *fileverity.Error
 		if _, err := p.client.Do(p.ctx, "POST", "/analyses", struct{}{}, nil); !errors.As(err, &failure) {
 			return unobserved("an empty body was accepted, so there was no error")
@@ -180,7 +180,7 @@ var assumed = []claim{
 		}
 		return expect(json.Unmarshal(failure.Body, &body) == nil && body.Error.Code != "" && body.Error.Message != "", "it has another shape")
 	}},
-	{"the service's own errors are JSON with a code", "errorbody.go isServicesOwn", func(p *probe) error {
+	{"the service's own errors are JSON with a code", "attempt.go classifyError", func(p *probe) error {
 		_, missing := p.client.GetAnalysis(p.ctx, "analysis_that_does_not_exist")
 		_, malformed := p.client.Do(p.ctx, "POST", "/analyses", struct{}{}, nil)
 		if missing == nil && malformed == nil {
@@ -193,7 +193,7 @@ var assumed = []claim{
 		}
 		return nil
 	}},
-	{"no gateway sends a POST on a second time", "retry.go judge", func(p *probe) error {
+	{"no gateway sends a POST on a second time", "attempt.go classify", func(p *probe) error {
 		for range 5 {
 			detection, err := p.detect(0, fileverity.WithRetrySchedule())
 			if errors.Is(err, fileverity.ErrIdempotencyInProgress) || err == nil && detection.Response.Replayed {
@@ -205,7 +205,7 @@ var assumed = []claim{
 		}
 		return nil
 	}},
-	{"fvimg-2 is the model for images", "examples/batch/options.go parseOptions", withAnalysis(func(p *probe, id string) error {
+	{"fvimg-2 is the model for images", "examples/analyse/main.go main", withAnalysis(func(p *probe, id string) error {
 		if _, err := p.client.WaitForAnalysis(p.ctx, id); errors.Is(err, fileverity.ErrAnalysisFailed) {
 			return err
 		}

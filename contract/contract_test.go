@@ -108,12 +108,12 @@ func renaming(t *testing.T, from, to string) target {
 func TestTheCheckFailsWhereAServiceDiffers(t *testing.T) {
 	t.Parallel()
 	for _, tc := range []struct{ from, to, change string }{
-		{`"ai_fraction"`, `"ai_share"`, "detection.go readDetection"},
+		{`"ai_fraction"`, `"ai_share"`, "internal/wire/detection.go ReadDetection"},
 		{`"status"`, `"state"`, "analyses.go Analysis"},
-		{`"completed"`, `"finished"`, "wait.go analysisStatuses"},
-		{`"message"`, `"detail"`, "errorbody.go parseErrorBody"},
-		{`"code"`, `"kind"`, "errorbody.go isServicesOwn"},
-		{`"completed"`, `"failed"`, "examples/batch/options.go parseOptions"},
+		{`"completed"`, `"finished"`, "internal/wire/result.go analysisStatuses"},
+		{`"message"`, `"detail"`, "internal/wire/errorbody.go ParseErrorBody"},
+		{`"code"`, `"kind"`, "attempt.go classifyError"},
+		{`"completed"`, `"failed"`, "examples/analyse/main.go main"},
 	} {
 		claims := slices.Concat(documented, assumed)
 		c := claims[slices.IndexFunc(claims, func(c claim) bool { return c.change == tc.change })]

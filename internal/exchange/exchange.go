@@ -13,11 +13,18 @@ import (
 	"github.com/fileverity/fileverity-go/internal/detach"
 )
 
-// Exchange is an http.RoundTripper. Pass what it returns, or what an http.Client makes of that, to [FactsOf].
+// Sender is the way to the server.
+type Sender interface {
+	Send(*http.Request) (*http.Response, error)
+	CloseIdleConnections()
+}
+
+// Exchange makes the attempts of one call, as an http.RoundTripper.
+// Pass what it returns, or what an http.Client makes of that, to [FactsOf].
 type Exchange struct {
-	Send func(*http.Request) (*http.Response, error)
-	// Patience is how long an attempt may go without progress.
-	Patience time.Duration
+	Sender Sender
+	// StallTimeout is how long an attempt may go without progress.
+	StallTimeout time.Duration
 	// Cutoff ends an attempt even while it moves, unless it is zero.
 	Cutoff time.Time
 	// MaxBody limits the body of a success. Any other is cut at MaxErrorBody.
@@ -42,8 +49,6 @@ type Facts struct {
 	SourceErr error
 	// Unsent is proof that the server did not get the whole request.
 	Unsent bool
-	// PoolSuspect means that a pooled connection turned out to be dead, as the others then often are.
-	PoolSuspect bool
 	// Resends counts the times that net/http lost the request and sent it again by itself.
 	Resends        int
 	Started, Ended time.Time
@@ -103,7 +108,7 @@ func HideRedirect(resp *http.Response) {
 }
 
 func (a *attempt) run(e *Exchange, original *http.Request) (*http.Response, Facts) {
-	ctx := a.watchdog.start(original.Context(), e.Patience, e.Cutoff)
+	ctx := a.watchdog.start(original.Context(), e.StallTimeout, e.Cutoff)
 	defer a.watchdog.stop()
 	req := original.Clone(a.trace.attach(ctx, &a.watchdog)) // middleware may change it, and the next attempt must not see that
 	a.outgoing.attach(req, a, e.Streamed)
@@ -120,7 +125,9 @@ func (a *attempt) run(e *Exchange, original *http.Request) (*http.Response, Fact
 	}
 	f.Unsent, f.SourceErr = a.outgoing.stop()
 	f.Unsent = f.Unsent || f.Status == 0 && a.trace.neverConnected(err)
-	f.PoolSuspect = f.Status == 0 && !f.Interrupted && f.SourceErr == nil && a.trace.reused.Load()
+	if f.Status == 0 && !f.Interrupted && f.SourceErr == nil && a.trace.reused.Load() {
+		e.Sender.CloseIdleConnections() // a pooled connection was dead, so the others probably are too
+	}
 	f.Resends, f.Ended = a.trace.resends(f.Status != 0), time.Now()
 	return resp, f
 }
@@ -128,9 +135,9 @@ func (a *attempt) run(e *Exchange, original *http.Request) (*http.Response, Fact
 func (e *Exchange) send(ctx context.Context, req *http.Request) (resp *http.Response, err error) {
 	if e.Streamed {
 		// net/http would wait for a blocked read of the body before it returned.
-		resp, err = detach.Run(ctx, func() (*http.Response, error) { return e.Send(req) }, closeBody)
+		resp, err = detach.Run(ctx, func() (*http.Response, error) { return e.Sender.Send(req) }, closeBody)
 	} else {
-		resp, err = e.Send(req)
+		resp, err = e.Sender.Send(req)
 	}
 	if err == nil && resp == nil {
 		err = errors.New("the transport returned neither a response nor an error")

@@ -16,10 +16,15 @@ import (
 	"github.com/fileverity/fileverity-go/internal/exchange"
 )
 
+type sendFunc func(*http.Request) (*http.Response, error)
+
+func (f sendFunc) Send(req *http.Request) (*http.Response, error) { return f(req) }
+func (sendFunc) CloseIdleConnections()                            {}
+
 func post(t *testing.T, size int, cutoff time.Time, send httpmock.Responder) exchange.Facts {
 	req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "https://fileverity.invalid", bytes.NewReader(make([]byte, size)))
 	require.NoError(t, err)
-	client := http.Client{Transport: &exchange.Exchange{Send: send, Patience: time.Minute, Cutoff: cutoff, MaxBody: 1 << 20}}
+	client := http.Client{Transport: &exchange.Exchange{Sender: sendFunc(send), StallTimeout: time.Minute, Cutoff: cutoff, MaxBody: 1 << 20}}
 	return exchange.FactsOf(client.Do(req)) //nolint:bodyclose // it is in memory
 }
 

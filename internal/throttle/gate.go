@@ -91,7 +91,7 @@ func (g *gate) outlasts(w *waiter) bool {
 	if !w.deadline.IsZero() && g.reopens.After(w.deadline) {
 		return true
 	}
-	return g.reopens.Sub(later(w.queued, g.lastServed)) > w.caller.Patience
+	return g.reopens.Sub(later(w.queued, g.lastServed)) > w.caller.MaxPause
 }
 
 func (g *gate) pauseFor(pause time.Duration) {

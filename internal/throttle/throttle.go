@@ -28,8 +28,8 @@ type Resource struct{ Account, Name string }
 
 // Caller is one piece of work, over all of its tries. Only its own goroutine calls its methods.
 type Caller struct {
-	// Patience is the longest pause that it sits out.
-	Patience time.Duration
+	// MaxPause is the longest pause that it sits out.
+	MaxPause time.Duration
 	// Schedule is the sum of its waits between tries. With none, an outage does not hold it.
 	Schedule time.Duration
 	// Yields puts it behind every caller that does not.
@@ -147,7 +147,7 @@ func (c *Caller) Misfired() bool {
 	g := c.gate
 	g.mu.Lock()
 	defer g.mu.Unlock()
-	if c.round == nil || c.misfires == maxMisfires || g.callers == 1 || time.Since(g.lastServed) > c.Patience {
+	if c.round == nil || c.misfires == maxMisfires || g.callers == 1 || time.Since(g.lastServed) > c.MaxPause {
 		return false
 	}
 	c.misfires++

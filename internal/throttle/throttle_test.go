@@ -16,7 +16,7 @@ import (
 var schedule = []time.Duration{time.Second, 4 * time.Second, 9 * time.Second}
 
 func join(th *throttle.Throttle) *throttle.Caller {
-	c := &throttle.Caller{Patience: 2 * time.Minute, Schedule: 14 * time.Second}
+	c := &throttle.Caller{MaxPause: 2 * time.Minute, Schedule: 14 * time.Second}
 	th.Join(throttle.Resource{Name: "checks"}, c)
 	return c
 }

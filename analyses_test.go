@@ -1,0 +1,164 @@
+package fileverity_test
+
+import (
+	"context"
+	"slices"
+	"strings"
+	"testing"
+	"testing/synctest"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fileverity/fileverity-go"
+	fvt "github.com/fileverity/fileverity-go/fileveritytest"
+	. "github.com/fileverity/fileverity-go/internal/apitest"
+)
+
+func TestSubmitFileResumesFromEitherStep(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		fault    fvt.Fault
+		outcome  fileverity.Outcome
+		uploaded bool
+	}{
+		"upload refused": {fvt.Status(429).On("/files"), fileverity.OutcomeNotRun, false},
+		"upload lost":    {fvt.DropAfter().On("/files"), fileverity.OutcomeUnknown, false},
+		"create refused": {fvt.Status(429).On("/analyses"), fileverity.OutcomeNotRun, true},
+		"create lost":    {fvt.DropAfter().On("/analyses"), fileverity.OutcomeUnknown, true},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			srv := NewServer(t)
+			srv.Inject(tc.fault)
+			failure := FailureOf(t, ErrorOf(srv.Client().SubmitFile(t.Context(), Submission(), fileverity.WithRetrySchedule())))
+			assert.Equal(t, tc.outcome, failure.Outcome)
+			require.Equal(t, tc.uploaded, failure.FileID != "")
+			key := fileverity.WithIdempotencyKey(failure.IdempotencyKey)
+			if tc.uploaded {
+				params := fileverity.CreateAnalysisParams{Model: "fvimg-2", File: failure.FileID, Extra: Submission().Extra}
+				require.NoError(t, ErrorOf(srv.Client().CreateAnalysis(t.Context(), params, key)))
+			}
+
+			analysis, err := srv.Client().SubmitFile(t.Context(), Submission(), key)
+			require.NoError(t, err)
+			assert.Equal(t, []fvt.Run{
+				{Route: "/files", IdempotencyKey: failure.IdempotencyKey, ID: analysis.File},
+				{Route: "/analyses", IdempotencyKey: failure.IdempotencyKey, ID: analysis.ID},
+			}, srv.Runs())
+		})
+	}
+}
+
+func TestAReplayedSubmitIsStaleAndAWaitIsNot(t *testing.T) {
+	t.Parallel()
+	srv := NewServer(t)
+	client, key := srv.Client(), fileverity.WithIdempotencyKey("k")
+	first, err := client.SubmitFile(t.Context(), Submission(), key)
+	require.NoError(t, err)
+	srv.SetStatus(first.ID, "completed")
+
+	replay, err := client.SubmitFile(t.Context(), Submission(), key)
+	require.NoError(t, err)
+	assert.Equal(t, "queued", replay.Status)
+	finished, err := client.WaitForAnalysis(t.Context(), replay.ID, key)
+	require.NoError(t, err)
+	assert.Equal(t, "completed", finished.Status)
+	assert.Len(t, srv.Charges(), 1)
+}
+
+func TestSubmitFileChecksEverythingBeforeItReads(t *testing.T) {
+	t.Parallel()
+	srv := NewServer(t)
+	content := strings.NewReader("photo")
+	params := fileverity.SubmitFileParams{Upload: From(fileverity.FromReader("a.jpg", Stream(content)))}
+	RequireRefused(t, ErrorOf(srv.Client().SubmitFile(t.Context(), params)), "Model is empty")
+	params.Model, params.Extra = "m", map[string]any{"file": "x"}
+	RequireRefused(t, ErrorOf(srv.Client().SubmitFile(t.Context(), params)), "collides")
+	params.Extra = nil
+	_, err := srv.Client().SubmitFile(t.Context(), params, fileverity.WithIdempotencyKey("k"), fileverity.WithKeyFirstUsed(time.Now().AddDate(0, 0, -2)))
+	require.ErrorIs(t, err, fileverity.ErrKeyExpired)
+	assert.Equal(t, 5, content.Len())
+	assert.Empty(t, srv.Requests())
+}
+
+func TestWaitEndsAsTheStatusSays(t *testing.T) {
+	t.Parallel()
+	for status, want := range map[string]fileverity.Code{
+		"completed": "", "succeeded": "", "done": "",
+		"failed": fileverity.ErrAnalysisFailed, "canceled": fileverity.ErrAnalysisCanceled, "cancelled": fileverity.ErrAnalysisCanceled,
+		"quarantined": fileverity.ErrUnknownStatus, "": fileverity.ErrUnknownStatus,
+	} {
+		srv := NewServer(t)
+		srv.SetStatuses("queued", "queued", "pending", "processing", "running", "in_progress", "scanning", status)
+		client := srv.Client(fileverity.WithExtraStatuses([]string{"scanning"}, []string{"done", "failed"}))
+		analysis, err := client.CreateAnalysis(t.Context(), Photo)
+		require.NoError(t, err)
+
+		analysis, err = client.WaitForAnalysis(t.Context(), analysis.ID)
+		assert.Equal(t, status, analysis.Status)
+		assert.Len(t, srv.Requests(), 8)
+		assert.Len(t, srv.Charges(), 1)
+		if want == "" {
+			require.NoError(t, err)
+			continue
+		}
+		require.ErrorIs(t, err, want)
+		if want == fileverity.ErrUnknownStatus {
+			assert.ErrorContains(t, err, "WithExtraStatuses")
+		}
+		failure := FailureOf(t, err)
+		assert.Equal(t, []any{fileverity.OutcomeRan, false, string(analysis.Response.Body)}, []any{failure.Outcome, failure.Retryable(), string(failure.Body)})
+	}
+}
+
+func TestWaitSlowsDownAndReturnsTheLastState(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		m, start := NewMock(t, Answers(Created()), fileverity.WithPollInterval(time.Second, 3*time.Second)), time.Now()
+		analysis, err := m.WaitForAnalysis(Timeout(t, 12*time.Second), "analysis_1")
+		require.ErrorIs(t, err, context.DeadlineExceeded)
+		assert.True(t, FailureOf(t, err).Retryable())
+		assert.Equal(t, "queued", analysis.Status)
+		assert.Equal(t, Seconds(0, 1, 2.5, 4.75, 7.75, 10.75), m.Sent)
+		assert.Equal(t, 12*time.Second, time.Since(start))
+
+		analysis, err = NewMock(t, Answers(Created(), Answer(503, ""))).WaitForAnalysis(t.Context(), "analysis_1")
+		assert.Equal(t, 503, FailureOf(t, err).StatusCode)
+		assert.Equal(t, "queued", analysis.Status)
+	})
+}
+
+func TestWaitOutlastsFailuresForTheLongestRetryAfter(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		down := slices.Repeat(Answers(Answer(504, "")), 12) // 95 s
+		m := NewMock(t, slices.Concat(down, Answers(Created()), down, Answers(Answer(200, `{"id":"a","status":"completed"}`))))
+		require.NoError(t, ErrorOf(m.WaitForAnalysis(t.Context(), "a")))
+
+		m, start := NewMock(t, down), time.Now()
+		assert.Equal(t, 504, FailureOf(t, ErrorOf(m.WaitForAnalysis(t.Context(), "a"))).StatusCode)
+		assert.Equal(t, 113*time.Second, time.Since(start))
+
+		m = NewMock(t, down, fileverity.WithRetrySchedule())
+		require.Error(t, ErrorOf(m.WaitForAnalysis(t.Context(), "a")))
+		assert.Len(t, m.Sent, 1)
+	})
+}
+
+func TestGivingUpAWaitLeavesTheAnalysisRunning(t *testing.T) {
+	t.Parallel()
+	srv := NewServer(t)
+	srv.SetStatuses("processing")
+	client := srv.Client()
+	analysis, err := client.CreateAnalysis(t.Context(), Photo)
+	require.NoError(t, err)
+	require.ErrorIs(t, ErrorOf(client.WaitForAnalysis(Timeout(t, 20*time.Millisecond), analysis.ID)), context.DeadlineExceeded)
+	assert.Len(t, srv.Runs(), 1)
+
+	canceled, err := client.CancelAnalysis(t.Context(), analysis.ID)
+	require.NoError(t, err)
+	assert.Equal(t, "canceled", canceled.Status)
+	require.ErrorIs(t, ErrorOf(client.WaitForAnalysis(t.Context(), analysis.ID)), fileverity.ErrAnalysisCanceled)
+}

@@ -1,0 +1,60 @@
+package intent
+
+import (
+	"slices"
+	"time"
+
+	"github.com/fileverity/fileverity-go/internal/idemkey"
+)
+
+// record is what the journal knows of an intent. Its JSON is a stored format.
+type record struct {
+	Key string `json:"key"`
+	// HandedOver is set once Key was taken over from the user's own store.
+	// Without it, the next call would hand the key over again, and so undo a release.
+	HandedOver bool `json:"handed_over,omitempty"`
+
+	Route string `json:"route"`
+	// Request is the hash of the POST that is billed. For a submission that is the create.
+	Request string `json:"request"`
+	// Upload is the hash of a submission's file, and FileID is the id that its upload got.
+	Upload string `json:"upload,omitempty"`
+	FileID string `json:"file_id,omitempty"`
+
+	Doubts []doubt `json:"doubts,omitempty"`
+
+	// Status is the HTTP status of the answer, and is 0 until there is one.
+	Status    int    `json:"status,omitempty"`
+	RequestID string `json:"request_id,omitempty"`
+	body      []byte // stored in Entry.Answer
+}
+
+// doubt stands for one call whose sends may have been billed.
+type doubt struct {
+	// Call is the id of the call, which alone may take the doubt back. With no id, the doubt is permanent.
+	Call      string    `json:"call,omitempty"`
+	FirstUsed time.Time `json:"first_used"`
+}
+
+func oldestFirst(a, b doubt) int { return a.FirstUsed.Compare(b.FirstUsed) }
+
+func (r record) state() State {
+	switch {
+	case r.Status != 0:
+		return Answered
+	case len(r.Doubts) > 0:
+		return InDoubt
+	}
+	return Open
+}
+
+// firstUsed is the time of the oldest doubt. Sends that were proven unbilled do not count,
+// since the service freed the key after each of them.
+func (r record) firstUsed() time.Time {
+	if len(r.Doubts) == 0 {
+		return time.Time{}
+	}
+	return slices.MinFunc(r.Doubts, oldestFirst).FirstUsed
+}
+
+func (r record) key() idemkey.Key { return idemkey.FirstUsedAt(r.Key, r.firstUsed()) }
