@@ -1,7 +1,8 @@
 //go:build unix
 
 // Bench measures this SDK beside bare net/http and three peers, against one server in another process: through real
-// proxies over a simulated link, and on loopback. It measures the journal beside DBOS Transact and hand-written SQL.
+// proxies over real TCP with delay and loss, and on loopback. It measures the journal beside DBOS Transact and
+// hand-written SQL. Only the network rows need root.
 //
 //	go run -C bench . [-only REGEXP] [-clients REGEXP] [-rounds 5] [-cpuprofile FILE]
 //
@@ -25,12 +26,19 @@ func main() {
 	rounds := flag.Int("rounds", 5, "rounds of which the median is taken")
 	profile := flag.String("cpuprofile", "", "write a CPU profile to this `file`")
 	serving := flag.Bool("serve", false, "be the server; the benchmark starts this itself")
+	calling := flag.Bool("call", false, "be the client of a network row; the benchmark starts this itself")
 	flag.Parse()
-	if *serving {
+
+	var err error
+	switch {
+	case *serving:
 		serve()
-		return
+	case *calling:
+		err = carryOutOrder()
+	default:
+		err = run(regexp.MustCompile(*only), regexp.MustCompile(*clients), max(*rounds, 1), *profile)
 	}
-	if err := run(regexp.MustCompile(*only), regexp.MustCompile(*clients), max(*rounds, 1), *profile); err != nil {
+	if err != nil {
 		log.Fatal(err)
 	}
 }
@@ -41,11 +49,14 @@ func run(only, clients *regexp.Regexp, rounds int, profile string) error {
 		return err
 	}
 	defer os.RemoveAll(dir)
-	srv, err := startServer(dir)
+	srv, err := startServer()
 	if err != nil {
 		return err
 	}
 	defer srv.stop()
+	if err := srv.trust(dir); err != nil {
+		return err
+	}
 	if profile != "" {
 		file, err := os.Create(profile)
 		if err != nil {
@@ -62,7 +73,7 @@ func run(only, clients *regexp.Regexp, rounds int, profile string) error {
 	defer runtime.KeepAlive(make([]byte, 32<<20))
 
 	fmt.Printf("%s, %s/%s, %d cores, median of %d rounds\n", runtime.Version(), runtime.GOOS, runtime.GOARCH, runtime.NumCPU(), rounds)
-	if err := compareOverNetworks(srv, only, clients, rounds); err != nil {
+	if err := compareOverNetworks(only, clients, rounds); err != nil {
 		return err
 	}
 	if err := compareJournals(srv, dir, only, rounds); err != nil {

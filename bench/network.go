@@ -3,168 +3,178 @@
 package main
 
 import (
-	"bytes"
 	"context"
-	"errors"
 	"fmt"
-	"math/rand/v2"
+	"os"
+	"os/signal"
 	"regexp"
 	"slices"
-	"strings"
 	"sync"
-	"sync/atomic"
+	"syscall"
 	"time"
 
 	"github.com/fileverity/fileverity-go/integration/link"
-	"github.com/fileverity/fileverity-go/internal/rig"
 )
 
-const roundTrip = 100 * time.Millisecond
-
-// trip is work done through a real proxy, over a simulated link.
-type trip struct {
-	name          string
-	haproxy       bool
-	directives    string // for nginx
-	bitsPerSecond int    // 0 for a link that is distant but not narrow
-	// The client has done the same work once before, unless it is cold or is primed with a single call.
-	cold, primed  bool
-	callers, each int
-	size          int // of each upload; 0 for a small call
+// networkRow is work done through a real proxy, over real TCP.
+type networkRow struct {
+	name       string
+	shape      link.Shape
+	haproxy    bool
+	directives string // for nginx
+	load       load
+	once       bool // it takes too long for several rounds
+	alone      bool // it needs all of the CPU
 }
 
-var trips = []trip{
-	{name: "nginx, a small call", callers: 1, each: 1},
-	{name: "nginx, a photo of 300 KiB", callers: 1, each: 1, size: 300 << 10},
-	{name: "nginx, a photo of 5 MiB", callers: 1, each: 1, size: 5 << 20},
-	{name: "HAProxy, a photo of 3 MiB", haproxy: true, callers: 1, each: 1, size: 3 << 20},
-	{name: "nginx, 32 photos of 1 MiB", callers: 32, each: 1, size: 1 << 20},
-	{name: "HAProxy, 32 photos of 1 MiB", haproxy: true, callers: 32, each: 1, size: 1 << 20},
-	{name: "nginx, keepalive_requests 20, 1,000 calls", directives: "keepalive_requests 20;", callers: 50, each: 20},
-	{name: "nginx, cold, a small call", cold: true, callers: 1, each: 1},
-	{name: "nginx, cold, 64 small calls", cold: true, callers: 64, each: 1},
-	{name: "nginx, 10,000 callers after one call", primed: true, callers: 10_000, each: 1},
-	{name: "HAProxy, 10,000 callers after one call", haproxy: true, primed: true, callers: 10_000, each: 1},
-	{name: "nginx, cold, 500 kbit/s, 64 small calls", bitsPerSecond: 500_000, cold: true, callers: 64, each: 1},
-	{name: "nginx, cold, 500 kbit/s, 16 photos of 300 KiB", bitsPerSecond: 500_000, cold: true, callers: 16, each: 1, size: 300 << 10},
+var (
+	onePhoto   = load{Callers: 1, Calls: 1, Size: 3 << 20, Repeat: true}
+	manyPhotos = load{Callers: 32, Calls: 32, Size: 1 << 20}
+	smallBurst = load{Callers: 64, Calls: 64, Repeat: true}
+	crowd      = load{Callers: 10_000, Calls: 10_000, Primed: true}
+)
+
+// The rows that take minutes come first, so that the others run meanwhile.
+var networkRows = []networkRow{
+	{name: "nginx, 1% loss, 32 photos of 1 MiB", shape: lossy("cubic"), load: manyPhotos, once: true},
+	{name: "nginx, 1% loss with BBR, 32 photos of 1 MiB", shape: lossy("bbr"), load: manyPhotos, once: true},
+	{name: "nginx, 500 kbit/s, 16 photos of 300 KiB", shape: link.Narrow, load: load{Callers: 16, Calls: 16, Size: 300 << 10}, once: true},
+	{name: "nginx, 500 kbit/s, 64 small calls", shape: link.Narrow, load: smallBurst, once: true},
+	{name: "HAProxy, 32 photos of 1 MiB", shape: link.Broadband, haproxy: true, load: manyPhotos, once: true},
+	{name: "nginx, 32 photos of 1 MiB", shape: link.Broadband, load: manyPhotos, once: true},
+	{name: "HAProxy, a photo of 3 MiB", shape: link.Broadband, haproxy: true, load: onePhoto},
+	{name: "nginx, a photo of 3 MiB", shape: link.Broadband, load: onePhoto},
+	{name: "nginx, a small call", shape: link.Broadband, load: load{Callers: 1, Calls: 1, Repeat: true}},
+	{name: "nginx, 64 small calls", shape: link.Broadband, load: smallBurst},
+	{name: "nginx, 64 small calls after one call", shape: link.Broadband, load: load{Callers: 64, Calls: 64, Primed: true}},
+	{name: "nginx, 1% loss, 64 small calls", shape: lossy("cubic"), load: smallBurst},
+	{name: "nginx, keepalive_requests 20, 1,000 calls", shape: link.Broadband, directives: "keepalive_requests 20;",
+		load: load{Callers: 50, Calls: 1000}, once: true},
+	{name: "nginx, 10,000 callers after one call", shape: link.Broadband, load: crowd, once: true, alone: true},
 }
 
-func compareOverNetworks(srv *server, only, clients *regexp.Regexp, rounds int) error {
-	for _, t := range trips {
-		if !only.MatchString("network " + t.name) {
-			continue
-		}
-		fmt.Printf("\nnetwork %s\n", t.name)
-		lines, errs := make([]string, len(contenders)), make([]error, len(contenders))
-		var wg sync.WaitGroup
-		for i, contender := range contenders {
-			if !clients.MatchString(contender.name) {
-				continue
-			}
-			wg.Go(func() {
-				var took time.Duration
-				var failed int
-				took, failed, errs[i] = t.measure(srv, contender.new, rounds)
-				lines[i] = fmt.Sprintf("  %-14s %10s %7.1f round trips %6d failed\n", contender.name, duration(took.Seconds()), float64(took)/float64(roundTrip), failed)
-			})
-			if t.bitsPerSecond == 0 { // on a narrow link they mostly wait, each on a link of its own
-				wg.Wait()
-			}
-		}
-		wg.Wait()
-		if fmt.Print(strings.Join(lines, "")); errors.Join(errs...) != nil {
-			return errors.Join(errs...)
-		}
+func lossy(congestion string) link.Shape {
+	shape := link.Broadband
+	shape.Loss = 0.01
+	shape.Congestion = congestion
+	return shape
+}
+
+const (
+	maxNetworkRounds = 3
+
+	// A trial that lasts longer than headStart is mostly waiting for its link, so the next one starts beside it.
+	headStart = 3 * time.Second
+)
+
+// A trial is one round of one row by one client.
+type trial struct {
+	row    networkRow
+	client string
+	round  int
+	passes []pass
+}
+
+func compareOverNetworks(only, clients *regexp.Regexp, rounds int) error {
+	trials := planTrials(only, clients, min(rounds, maxNetworkRounds))
+	if len(trials) == 0 {
+		return nil
 	}
+	if !link.Available() {
+		fmt.Println("\nThe network rows are left out: they need root, on Linux.")
+		return nil
+	}
+	// After Ctrl-C, each trial still stops its programs and removes their folders.
+	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
+	defer stop()
+	if err := runTrials(ctx, trials); err != nil {
+		return err
+	}
+	printTrials(trials)
 	return nil
 }
 
-// measure returns the median time, and the most calls that failed in one round.
-func (t trip) measure(srv *server, newClient func(url string) client, rounds int) (_ time.Duration, failed int, _ error) {
-	if rounds = min(rounds, 3); t.bitsPerSecond > 0 || t.callers > 1000 {
-		rounds = 1
-	}
-	var times []time.Duration
-	for range rounds {
-		took, failures, err := t.round(srv, newClient)
-		if err != nil {
-			return 0, 0, err
+// planTrials takes the clients in turn within each round, so that a busy moment costs them all alike.
+func planTrials(only, clients *regexp.Regexp, rounds int) (trials []*trial) {
+	for _, row := range networkRows {
+		if !only.MatchString("network " + row.name) {
+			continue
 		}
-		times, failed = append(times, took), max(failed, failures)
+		for round := range rounds {
+			for _, contender := range contenders {
+				if clients.MatchString(contender.name) {
+					trials = append(trials, &trial{row: row, client: contender.name, round: round})
+				}
+			}
+			if row.once {
+				break
+			}
+		}
 	}
-	slices.Sort(times)
-	return times[len(times)/2], failed, nil
+	return trials
 }
 
-// round has a proxy and a link of its own, so that a cold client is cold even if its library keeps a global pool.
-func (t trip) round(srv *server, newClient func(url string) client) (took time.Duration, failed int, err error) {
-	upstream := strings.TrimPrefix(srv.Plain, "http://")
-	var proxy *rig.Proxy
-	if t.haproxy {
-		proxy, err = rig.StartHAProxy(upstream)
-	} else {
-		proxy, err = rig.StartNginx(upstream, t.directives)
-	}
-	if err != nil {
-		return 0, 0, err
-	}
-	defer proxy.Stop()
-	way, err := link.Distant(proxy.Address, roundTrip)
-	if err != nil {
-		return 0, 0, err
-	}
-	defer way.Stop()
-	if t.bitsPerSecond > 0 {
-		if way, err = link.Narrow(way.Address, t.bitsPerSecond); err != nil {
-			return 0, 0, err
+// runTrials stops at the first trial that cannot be run.
+func runTrials(ctx context.Context, trials []*trial) error {
+	ctx, fail := context.WithCancelCause(ctx)
+	defer fail(nil)
+	var running sync.WaitGroup
+	for _, t := range trials {
+		if t.row.alone {
+			running.Wait()
 		}
-		defer way.Stop()
-	}
-
-	c := newClient("https://" + way.Address)
-	if t.primed {
-		trip{callers: 1, each: 1}.run(c)
-	} else if !t.cold {
-		t.run(c)
-	}
-	took, failed = t.run(c)
-	return took, failed, nil
-}
-
-func (t trip) run(c client) (time.Duration, int) {
-	limit := 30 * time.Second
-	if t.bitsPerSecond > 0 {
-		limit = 3 * time.Minute
-	}
-	ctx, cancel := context.WithTimeout(context.Background(), limit)
-	defer cancel()
-	photo := make([]byte, t.size)
-	_, _ = rand.NewChaCha8([32]byte{}).Read(photo)
-	call := c.createAnalysis
-	if t.size > 0 {
-		call = func(ctx context.Context) error { return c.upload(ctx, bytes.NewReader(photo), int64(t.size)) }
-	}
-	var failed atomic.Int64
-	took := fromGoroutines(t.callers, t.callers*t.each, func(int) {
-		if call(ctx) != nil {
-			failed.Add(1)
+		if ctx.Err() != nil {
+			break
 		}
-	})
-	return took, int(failed.Load())
-}
-
-// fromGoroutines times calls of work, numbered from 1.
-func fromGoroutines(goroutines, calls int, work func(int)) time.Duration {
-	var next atomic.Int64
-	var wg sync.WaitGroup
-	start := time.Now()
-	for range goroutines {
-		wg.Go(func() {
-			for i := int(next.Add(1)); i <= calls; i = int(next.Add(1)) {
-				work(i)
+		done := make(chan struct{})
+		running.Go(func() {
+			defer close(done)
+			if err := t.run(ctx); err != nil {
+				fail(fmt.Errorf("network %s: %s: %w", t.row.name, t.client, err))
 			}
 		})
+		select {
+		case <-done:
+		case <-time.After(headStart):
+		}
 	}
-	wg.Wait()
-	return time.Since(start)
+	running.Wait()
+	return context.Cause(ctx)
+}
+
+func printTrials(trials []*trial) {
+	fmt.Printf("\n%-46s %-14s %10s %10s %7s\n", "network", "client", "first", "repeated", "failed")
+	for _, row := range networkRows {
+		name := row.name
+		for _, contender := range contenders {
+			rounds := slices.DeleteFunc(slices.Clone(trials), func(t *trial) bool { return t.row != row || t.client != contender.name })
+			if len(rounds) == 0 {
+				continue
+			}
+			repeated := ""
+			if row.load.Repeat {
+				repeated = medianTime(rounds, 1)
+			}
+			fmt.Printf("%-46s %-14s %10s %10s %7d\n", name, contender.name, medianTime(rounds, 0), repeated, mostFailed(rounds))
+			name = ""
+		}
+	}
+}
+
+func medianTime(rounds []*trial, pass int) string {
+	var times []time.Duration
+	for _, t := range rounds {
+		times = append(times, t.passes[pass].Took)
+	}
+	slices.Sort(times)
+	return fmt.Sprintf("%.2f s", times[len(times)/2].Seconds())
+}
+
+func mostFailed(rounds []*trial) (most int64) {
+	for _, t := range rounds {
+		for _, p := range t.passes {
+			most = max(most, p.Failed)
+		}
+	}
+	return most
 }

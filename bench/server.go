@@ -86,7 +86,7 @@ type server struct {
 	stop func()
 }
 
-func startServer(dir string) (*server, error) {
+func startServer() (*server, error) {
 	self, err := os.Executable()
 	if err != nil {
 		return nil, err
@@ -100,12 +100,17 @@ func startServer(dir string) (*server, error) {
 	}
 	s := &server{stop: func() { _, _ = stdin.Close(), cmd.Wait() }}
 	if err := json.NewDecoder(stdout).Decode(&s.addresses); err != nil {
+		s.stop()
 		return nil, err
 	}
-	// Trusting the certificate through the environment leaves every client on its default transport.
+	return s, nil
+}
+
+// trust goes through the environment, which leaves every client on its default transport.
+func (s *server) trust(dir string) error {
 	path := filepath.Join(dir, "server.pem")
 	certificate := pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: s.Certificate})
-	return s, errors.Join(os.WriteFile(path, certificate, 0o600), os.Setenv("SSL_CERT_FILE", path))
+	return errors.Join(os.WriteFile(path, certificate, 0o600), os.Setenv("SSL_CERT_FILE", path))
 }
 
 // The server is controlled over a connection that no measured client shares.

@@ -9,6 +9,7 @@ import (
 	"encoding/json"
 	"errors"
 	"io"
+	"net"
 	"net/http"
 	"os/exec"
 	"strings"
@@ -30,23 +31,57 @@ func addressOf(srv *fvt.Server) string {
 	return strings.TrimSuffix(strings.TrimPrefix(srv.URL, "http://"), "/v1")
 }
 
-func nginx(t *testing.T, srv *fvt.Server, directives string) string {
-	return rig.Started(t, func() (*rig.Proxy, error) { return rig.StartNginx(addressOf(srv), directives) }).Address
+const loopback = "127.0.0.1"
+
+// A proxyKind starts a proxy on host, in front of upstream.
+type proxyKind func(host, upstream string) (*rig.Proxy, error)
+
+func nginx(directives string) proxyKind {
+	return func(host, upstream string) (*rig.Proxy, error) { return rig.StartNginx(host, upstream, directives) }
 }
 
-func onBothProxies(t *testing.T, test func(t *testing.T, srv *fvt.Server, address string)) {
-	t.Run("nginx", func(t *testing.T) { srv := newServer(t); test(t, srv, nginx(t, srv, "")) })
-	t.Run("HAProxy", func(t *testing.T) {
-		srv := newServer(t)
-		test(t, srv, rig.Started(t, func() (*rig.Proxy, error) { return rig.StartHAProxy(addressOf(srv)) }).Address)
-	})
+func onBothProxies(t *testing.T, test func(*testing.T, proxyKind)) {
+	t.Run("nginx", func(t *testing.T) { test(t, nginx("")) })
+	t.Run("HAProxy", func(t *testing.T) { test(t, rig.StartHAProxy) })
 }
 
-// clientAt has default settings but for opts, and counts the attempts that were followed by a retry.
-func clientAt(t *testing.T, address string, opts ...fileverity.Option) (*fileverity.Client, *atomic.Int32) {
+// behindProxy starts a server and a proxy on host, and returns the options that lead a client to them.
+func behindProxy(t *testing.T, start proxyKind, host string) (*fvt.Server, []fileverity.Option) {
+	srv := newServer(t)
+	proxy := rig.Started(t, func() (*rig.Proxy, error) { return start(host, addressOf(srv)) })
+	return srv, []fileverity.Option{fileverity.WithBaseURL("https://" + proxy.Address + "/v1"), fileverity.WithTLSConfig(proxy.Trust)}
+}
+
+// acrossLink is behindProxy at the far end of a link.
+func acrossLink(t *testing.T, start proxyKind, shape link.Shape) (srv *fvt.Server, route []fileverity.Option) {
+	if !link.Available() {
+		t.Skip("network namespaces need root, on Linux")
+	}
+	line := rig.Started(t, func() (*link.Link, error) { return link.Start(shape, 1) })
+	require.NoError(t, line.Server.Do(func() error {
+		srv, route = behindProxy(t, start, link.ServerHost)
+		return nil
+	}))
+	return srv, append(route, fileverity.WithMiddleware(func(next http.RoundTripper) http.RoundTripper {
+		pool := next.(*http.Transport)
+		dial := pool.DialContext
+		pool.Proxy = nil
+		pool.DialContext = func(ctx context.Context, network, address string) (conn net.Conn, err error) {
+			err = line.Client.Do(func() error {
+				conn, err = dial(ctx, network, address)
+				return err
+			})
+			return conn, err
+		}
+		return pool
+	}))
+}
+
+// countingRetries returns a client that has default settings but for opts, and a count of its retries.
+func countingRetries(t *testing.T, opts ...fileverity.Option) (*fileverity.Client, *atomic.Int32) {
 	var retries atomic.Int32
 	client, err := fileverity.NewClient(append(opts,
-		fileverity.WithAPIKey(fvt.APIKey), fileverity.WithBaseURL("https://"+address+"/v1"), fileverity.WithTLSConfig(rig.Trust()),
+		fileverity.WithAPIKey(fvt.APIKey),
 		fileverity.WithAttemptHook(func(_ context.Context, a fileverity.Attempt) {
 			if a.WillRetry {
 				retries.Add(1)
@@ -76,8 +111,9 @@ func uploader(t *testing.T, client *fileverity.Client, size int) func() error {
 }
 
 func TestDistantUploadsNeedNoRetry(t *testing.T) {
-	onBothProxies(t, func(t *testing.T, srv *fvt.Server, address string) {
-		client, retries := clientAt(t, rig.Started(t, func() (*link.Link, error) { return link.Distant(address, 100*time.Millisecond) }).Address)
+	onBothProxies(t, func(t *testing.T, proxy proxyKind) {
+		srv, route := acrossLink(t, proxy, link.Broadband)
+		client, retries := countingRetries(t, route...)
 		require.NoError(t, uploader(t, client, 5<<20)())
 		require.NoError(t, together(32, uploader(t, client, 1<<20)))
 		assert.Len(t, srv.Runs(), 33)
@@ -87,17 +123,16 @@ func TestDistantUploadsNeedNoRetry(t *testing.T) {
 
 func TestUploadsThatShareASlowLinkAllArrive(t *testing.T) {
 	t.Parallel() // it mostly waits: 4.7 MiB take 80 s
-	srv := newServer(t)
-	address := nginx(t, srv, "")
-	client, retries := clientAt(t, rig.Started(t, func() (*link.Link, error) { return link.Narrow(address, 500_000) }).Address)
+	srv, route := acrossLink(t, nginx(""), link.Narrow)
+	client, retries := countingRetries(t, route...)
 	require.NoError(t, together(16, uploader(t, client, 300<<10)))
 	assert.Len(t, srv.Runs(), 16)
 	assert.Zero(t, retries.Load())
 }
 
 func TestAProxyThatRetiresConnectionsCostsNoRetry(t *testing.T) {
-	srv := newServer(t)
-	client, retries := clientAt(t, nginx(t, srv, "keepalive_requests 20;"))
+	srv, route := behindProxy(t, nginx("keepalive_requests 20;"), loopback)
+	client, retries := countingRetries(t, route...)
 	require.NoError(t, together(50, func() (err error) {
 		for range 20 {
 			err = cmp.Or(err, errorOf(client.CreateAnalysis(t.Context(), photo)))
@@ -109,9 +144,10 @@ func TestAProxyThatRetiresConnectionsCostsNoRetry(t *testing.T) {
 }
 
 func TestFaultsBehindAProxyAreBilledOnce(t *testing.T) {
-	onBothProxies(t, func(t *testing.T, srv *fvt.Server, address string) {
+	onBothProxies(t, func(t *testing.T, proxy proxyKind) {
+		srv, route := behindProxy(t, proxy, loopback)
 		srv.InjectRandom(1, 0.25)
-		client, retries := clientAt(t, address, fileverity.WithRetrySchedule(make([]time.Duration, 20)...))
+		client, retries := countingRetries(t, append(route, fileverity.WithRetrySchedule(make([]time.Duration, 20)...))...)
 		require.NoError(t, together(200, func() error { return errorOf(client.CreateAnalysis(t.Context(), photo)) }))
 		assert.Len(t, srv.Charges(), 200)
 		assert.Positive(t, retries.Load())
@@ -119,8 +155,8 @@ func TestFaultsBehindAProxyAreBilledOnce(t *testing.T) {
 }
 
 func TestNginxsOwnPages(t *testing.T) {
-	srv := newServer(t)
-	client, _ := clientAt(t, nginx(t, srv, "client_max_body_size 1m; error_page 502 /missing.html; } location = /missing.html { root /nowhere;"))
+	srv, route := behindProxy(t, nginx("client_max_body_size 1m; error_page 502 /missing.html; } location = /missing.html { root /nowhere;"), loopback)
+	client, _ := countingRetries(t, route...)
 	var failure *fileverity.Error
 	require.ErrorAs(t, uploader(t, client, 64<<20)(), &failure)
 	assert.Equal(t, http.StatusRequestEntityTooLarge, failure.StatusCode)
@@ -146,7 +182,7 @@ func (nodeParser) RoundTrip(req *http.Request) (*http.Response, error) {
 }
 
 func TestNodeReadsEveryFileName(t *testing.T) {
-	client, _ := clientAt(t, "fileverity.invalid", fileverity.WithRetrySchedule(),
+	client, _ := countingRetries(t, fileverity.WithBaseURL("https://fileverity.invalid"), fileverity.WithRetrySchedule(),
 		fileverity.WithMiddleware(func(http.RoundTripper) http.RoundTripper { return nodeParser{} }))
 	for _, name := range []string{`27" monitor.pdf`, `ảnh 照片; v2.jpg`, `back\slash.jpg`, `ends in \`, `a\"b`} {
 		file, err := client.UploadFile(t.Context(), fileverity.UploadFileParams{Source: fileverity.FromBytes(name, []byte("hello")), Fields: map[string]string{`a"b`: "1"}})

@@ -1,94 +1,103 @@
-// Package link puts distance, or a narrow pipe, between a client and a server on loopback.
+// Package link joins two new network namespaces by a line with delay, limited bandwidth and loss.
+// The line carries IP packets between two TUN devices, so both ends run the kernel's own TCP.
+//
+// It needs Linux, root and iproute2. The namespaces have no names and no way to any other network. The kernel
+// removes each one when its last process and descriptor are gone, so even a program that is killed leaves none behind.
 package link
 
 import (
+	"cmp"
+	"errors"
 	"fmt"
-	"io"
-	"net"
+	"os"
+	"os/exec"
+	"runtime"
 	"strings"
-	"sync"
 	"time"
-
-	"github.com/Shopify/toxiproxy/v2"
-	"github.com/rs/zerolog"
 )
 
-// Link passes TCP connections on to a server.
-type Link struct {
-	Address string
-	stop    func()
+// The addresses of the two ends, from a range that is reserved for examples.
+const (
+	ClientHost = "192.0.2.1"
+	ServerHost = "192.0.2.2"
+)
+
+const (
+	deviceName = "line"
+	packetSize = 1500
+)
+
+// Shape describes a link. Each direction has this bandwidth, queue and loss to itself.
+type Shape struct {
+	RoundTrip     time.Duration
+	BitsPerSecond int
+	// Queue is the longest that a packet waits for its turn. One that would wait longer is dropped.
+	Queue time.Duration
+	// Loss is the share of packets that are dropped at random.
+	Loss float64
+	// Congestion names TCP's congestion control. It defaults to cubic, whatever the machine uses.
+	Congestion string
 }
 
-// Stop closes the link.
-func (l *Link) Stop() { l.stop() }
+// Two common links, both with a round trip of 100 ms. Narrow lines tend to have long queues.
+var (
+	Broadband = Shape{RoundTrip: 100 * time.Millisecond, BitsPerSecond: 100_000_000, Queue: 100 * time.Millisecond}
+	Narrow    = Shape{RoundTrip: 100 * time.Millisecond, BitsPerSecond: 500_000, Queue: time.Second}
+)
 
-// Distant delays every byte by half of roundTrip in each direction, through toxiproxy.
-func Distant(server string, roundTrip time.Duration) (*Link, error) {
-	api := toxiproxy.NewServer(toxiproxy.NewMetricsContainer(nil), zerolog.Nop())
-	proxy := toxiproxy.NewProxy(api, "link", "127.0.0.1:0", server)
-	for _, direction := range []string{"upstream", "downstream"} {
-		toxic := fmt.Sprintf(`{"type":"latency","stream":%q,"attributes":{"latency":%d}}`, direction, roundTrip.Milliseconds()/2)
-		if _, err := proxy.Toxics.AddToxicJson(strings.NewReader(toxic)); err != nil {
-			return nil, err
-		}
-	}
-	if err := proxy.Start(); err != nil {
+// Link is two namespaces and the line between them.
+type Link struct{ Client, Server End }
+
+// End is a namespace with a loopback interface and one end of the line.
+type End struct{ namespace, device *os.File }
+
+// Available reports whether this process can make a link.
+func Available() bool { return runtime.GOOS == "linux" && os.Geteuid() == 0 }
+
+// Start makes a link. The seed picks the packets that are lost.
+func Start(shape Shape, seed uint64) (*Link, error) {
+	l := &Link{}
+	err := errors.Join(l.Client.open(ClientHost, ServerHost, shape), l.Server.open(ServerHost, ClientHost, shape))
+	if err != nil {
+		l.Stop()
 		return nil, err
 	}
-	return &Link{Address: proxy.Listen, stop: proxy.Stop}, nil
+	go carry(l.Client.device, l.Server.device, shape, 2*seed)
+	go carry(l.Server.device, l.Client.device, shape, 2*seed+1)
+	return l, nil
 }
 
-// Narrow carries bitsPerSecond towards the server, shared by all connections.
-// toxiproxy's own limit is for each connection, which would flatter a client that opens many.
-func Narrow(server string, bitsPerSecond int) (*Link, error) {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		return nil, err
+// Stop cuts the line and lets go of the namespaces.
+func (l *Link) Stop() {
+	for _, end := range []End{l.Client, l.Server} {
+		_ = end.device.Close()
+		_ = end.namespace.Close()
 	}
-	shared := &pipe{bytesPerSecond: bitsPerSecond / 8}
-	go func() {
-		for {
-			near, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go shared.carry(near, server)
+}
+
+func (e *End) open(host, peer string, shape Shape) (err error) {
+	if e.namespace, err = newNamespace(); err != nil {
+		return fmt.Errorf("making a network namespace: %w", err)
+	}
+	return e.Do(func() error {
+		if e.device, err = openTUN(deviceName); err != nil {
+			return fmt.Errorf("making a TUN device: %w", err)
 		}
-	}()
-	return &Link{Address: listener.Addr().String(), stop: func() { _ = listener.Close() }}, nil
+		// The device's own queue is long, so that only the line drops packets.
+		return runIP(
+			"link set lo up",
+			fmt.Sprintf("link set %s up mtu %d txqueuelen 10000", deviceName, packetSize),
+			fmt.Sprintf("address add %s/32 dev %s", host, deviceName),
+			fmt.Sprintf("route add %s dev %s congctl %s", peer, deviceName, cmp.Or(shape.Congestion, "cubic")),
+		)
+	})
 }
 
-type pipe struct {
-	bytesPerSecond int
-
-	mu     sync.Mutex
-	freeAt time.Time
-}
-
-func (p *pipe) carry(near net.Conn, server string) {
-	defer near.Close()
-	far, err := net.Dial("tcp", server)
-	if err != nil {
-		return
+func runIP(commands ...string) error {
+	cmd := exec.Command("ip", "-batch", "-")
+	cmd.Stdin = strings.NewReader(strings.Join(commands, "\n") + "\n")
+	if out, err := cmd.CombinedOutput(); err != nil {
+		return fmt.Errorf("iproute2: %w: %s", err, out)
 	}
-	defer far.Close()
-	go func() { _, _ = io.Copy(near, far); _ = near.Close() }()
-	for chunk := make([]byte, p.bytesPerSecond/50); err == nil; {
-		var n int
-		if n, err = near.Read(chunk); n > 0 {
-			time.Sleep(p.reserve(n))
-			_, err = far.Write(chunk[:n])
-		}
-	}
-}
-
-// reserve books the pipe for n bytes, and returns the time until they are through.
-func (p *pipe) reserve(n int) time.Duration {
-	p.mu.Lock()
-	defer p.mu.Unlock()
-	if idle := time.Now().Add(-2 * time.Millisecond); p.freeAt.Before(idle) { // a timer that was late is no idle time
-		p.freeAt = idle
-	}
-	p.freeAt = p.freeAt.Add(time.Duration(n) * time.Second / time.Duration(p.bytesPerSecond))
-	return time.Until(p.freeAt)
+	return nil
 }

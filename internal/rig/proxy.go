@@ -3,18 +3,20 @@
 package rig
 
 import (
+	"crypto/ecdsa"
+	"crypto/elliptic"
+	"crypto/rand"
 	"crypto/tls"
 	"crypto/x509"
+	"crypto/x509/pkix"
 	"encoding/pem"
 	"errors"
 	"fmt"
 	"net"
-	"net/http/httptest"
 	"os"
 	"os/exec"
 	"path/filepath"
 	"strings"
-	"sync"
 	"syscall"
 	"time"
 )
@@ -45,57 +47,59 @@ listen api
 `
 )
 
-// Certificate is that of every proxy. It is net/http/httptest's, which is valid for 127.0.0.1.
-var Certificate = sync.OnceValue(func() tls.Certificate {
-	srv := httptest.NewTLSServer(nil)
-	defer srv.Close()
-	return srv.TLS.Certificates[0]
-})
-
-// Trust returns a client's TLS configuration that trusts [Certificate].
-func Trust() *tls.Config {
-	roots := x509.NewCertPool()
-	roots.AddCert(Certificate().Leaf)
-	return &tls.Config{RootCAs: roots}
-}
-
-// Proxy is a reverse proxy that takes HTTPS.
+// Proxy is a reverse proxy that takes HTTPS, with a self-signed certificate of its own.
 type Proxy struct {
 	Address string
+	// CertificateFile has the certificate as PEM, for a client in another process.
+	CertificateFile string
+	// Trust is a client's TLS configuration that accepts the certificate.
+	Trust *tls.Config
 
 	cmd *exec.Cmd
 	dir string
 }
 
-// StartNginx passes requests on to the plain HTTP server at the address upstream. directives go in its one location.
-func StartNginx(upstream, directives string) (*Proxy, error) {
-	return startProxy("nginx", "-c", strings.Replace(nginxConfig, "EXTRA", directives, 1), upstream)
+// StartNginx listens on the IP address host, and passes requests on to the plain HTTP server at the address upstream.
+// directives go in its one location.
+func StartNginx(host, upstream, directives string) (*Proxy, error) {
+	return startProxy("nginx", "-c", strings.Replace(nginxConfig, "EXTRA", directives, 1), host, upstream)
 }
 
-// StartHAProxy passes requests on to the plain HTTP server at the address upstream.
-func StartHAProxy(upstream string) (*Proxy, error) {
-	return startProxy("haproxy", "-f", haproxyConfig, upstream)
+// StartHAProxy listens on the IP address host, and passes requests on to the plain HTTP server at the address upstream.
+func StartHAProxy(host, upstream string) (*Proxy, error) {
+	return startProxy("haproxy", "-f", haproxyConfig, host, upstream)
 }
 
-func startProxy(name, configFlag, config, upstream string) (*Proxy, error) {
+func startProxy(name, configFlag, config, host, upstream string) (*Proxy, error) {
 	program, findErr := find(name, "/usr/sbin")
 	address, addressErr := FreeAddress()
-	key, keyErr := x509.MarshalPKCS8PrivateKey(Certificate().PrivateKey)
-	if err := errors.Join(findErr, addressErr, keyErr); err != nil {
+	if err := errors.Join(findErr, addressErr); err != nil {
+		return nil, err
+	}
+	address.IP = net.ParseIP(host)
+	certificate, key, err := selfSigned(address.IP)
+	if err != nil {
 		return nil, err
 	}
 	dir, err := os.MkdirTemp("", name)
 	if err != nil {
 		return nil, err
 	}
-	p := &Proxy{Address: address.String(), dir: dir, cmd: exec.Command(program, configFlag, filepath.Join(dir, "config"))}
+	configFile := filepath.Join(dir, "config")
+	p := &Proxy{
+		Address:         address.String(),
+		CertificateFile: filepath.Join(dir, "tls.pem"),
+		Trust:           &tls.Config{RootCAs: x509.NewCertPool()},
+		cmd:             exec.Command(program, configFlag, configFile),
+		dir:             dir,
+	}
+	p.Trust.RootCAs.AppendCertsFromPEM(certificate)
 	p.cmd.Stderr = os.Stderr
 	config = strings.NewReplacer("DIR", dir, "LISTEN", p.Address, "UPSTREAM", upstream).Replace(config)
-	bundle := append(pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: Certificate().Certificate[0]}),
-		pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})...)
 	if err := errors.Join(
 		os.Chmod(dir, 0o755), // nginx's workers run as another user
-		os.WriteFile(filepath.Join(dir, "config"), []byte(config), 0o600), os.WriteFile(filepath.Join(dir, "tls.pem"), bundle, 0o600),
+		os.WriteFile(configFile, []byte(config), 0o600),
+		os.WriteFile(p.CertificateFile, append(certificate, key...), 0o600),
 		p.cmd.Start(),
 	); err != nil {
 		return nil, err
@@ -115,4 +119,22 @@ func (p *Proxy) Stop() {
 	_ = p.cmd.Process.Signal(syscall.SIGTERM)
 	_ = p.cmd.Wait()
 	_ = os.RemoveAll(p.dir)
+}
+
+// selfSigned returns a certificate for ip and its key, both as PEM.
+func selfSigned(ip net.IP) (certificate, key []byte, _ error) {
+	private, err := ecdsa.GenerateKey(elliptic.P256(), rand.Reader)
+	if err != nil {
+		return nil, nil, err
+	}
+	template := &x509.Certificate{
+		Subject:     pkix.Name{CommonName: ip.String()},
+		IPAddresses: []net.IP{ip},
+		NotAfter:    time.Now().Add(24 * time.Hour),
+	}
+	certificate, certificateErr := x509.CreateCertificate(rand.Reader, template, template, private.Public(), private)
+	key, keyErr := x509.MarshalPKCS8PrivateKey(private)
+	certificate = pem.EncodeToMemory(&pem.Block{Type: "CERTIFICATE", Bytes: certificate})
+	key = pem.EncodeToMemory(&pem.Block{Type: "PRIVATE KEY", Bytes: key})
+	return certificate, key, errors.Join(certificateErr, keyErr)
 }
