@@ -3,9 +3,11 @@ package fileverity
 import (
 	"cmp"
 	"context"
+	"errors"
 	"fmt"
 	"time"
 
+	"github.com/fileverity/fileverity-go/internal/idemkey"
 	"github.com/fileverity/fileverity-go/internal/intent"
 	"github.com/fileverity/fileverity-go/internal/wire"
 )
@@ -47,8 +49,27 @@ func (c *Client) CreateAnalysis(ctx context.Context, params CreateAnalysisParams
 }
 
 // GetAnalysis returns an analysis as it stands, whatever its status. It starts no check, and is always safe to repeat.
+//
+// With the [WithIntent] that created the analysis, the journal keeps it once it has finished,
+// and later calls return that with no request.
 func (c *Client) GetAnalysis(ctx context.Context, id string, opts ...CallOption) (*Analysis, error) {
-	return invoke(ctx, c, wire.GetAnalysis(id), opts, &Analysis{})
+	get, err := c.newCall(ctx, wire.GetAnalysis(id), opts)
+	if err != nil {
+		return nil, err
+	}
+	kept, err := get.findKeeper(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	if analysis := kept.findings(); analysis != nil {
+		return analysis, nil
+	}
+	analysis := &Analysis{}
+	if err := get.send(ctx, analysis); err != nil {
+		return nil, err
+	}
+	kept.offer(ctx, get, analysis)
+	return analysis, nil
 }
 
 // CancelAnalysis asks the service to stop an analysis, and returns it: look at its Status, since it may have finished
@@ -57,7 +78,7 @@ func (c *Client) CancelAnalysis(ctx context.Context, id string, opts ...CallOpti
 	return invoke(ctx, c, wire.CancelAnalysis(id), opts, &Analysis{})
 }
 
-// SubmitFileParams is the input of [Client.SubmitFile].
+// SubmitFileParams is the input of [Client.SubmitFile] and [Client.AnalyzeFile].
 type SubmitFileParams struct {
 	Upload UploadFileParams
 	// Model names the check to run, such as "fvimg-2".
@@ -66,14 +87,50 @@ type SubmitFileParams struct {
 	Extra map[string]any
 }
 
-// SubmitFile uploads a file and creates its analysis, as one intent. It returns as soon as the analysis has an ID:
-// pass that to [Client.WaitForAnalysis].
+// AnalyzeFile goes from a file to its finished analysis: it is [Client.SubmitFile], and then [Client.WaitForAnalysis].
 //
-// If it fails at either step, call it again from any process, with the same [WithIntent] or with the error's
-// IdempotencyKey: the analysis is billed once. If the upload went through, the error has FileID, and its Outcome and
-// Attempts are those of the create. [Client.CreateAnalysis] with that ID, the same Model and Extra and the same intent
-// or key then finishes the job without the file.
+// Under [WithIntent], a repeat from any process resumes wherever the last call stopped. Once the analysis has finished,
+// the journal has its findings for good, and a repeat makes no request. Without an intent, repeat a failed call
+// with the error's IdempotencyKey.
+//
+// If the wait fails, the error comes with the last state seen, which has the analysis's ID, and its Outcome is [OutcomeRan].
+func (c *Client) AnalyzeFile(ctx context.Context, params SubmitFileParams, opts ...CallOption) (*Analysis, error) {
+	created := &Analysis{}
+	create, err := c.submitFile(ctx, params, opts, created)
+	if err != nil {
+		return nil, err
+	}
+	var last *Analysis
+	poll, err := c.newCall(ctx, wire.GetAnalysis(created.ID), opts)
+	if err == nil {
+		last, err = poll.wait(ctx, keeper{intent: create.intent, analysisID: created.ID})
+	}
+	if failure := new(Error); errors.As(err, &failure) {
+		create.identify(failure)
+		failure.Outcome, failure.analysisID = OutcomeRan, created.ID
+	}
+	return cmp.Or(last, created), err
+}
+
+// SubmitFile uploads a file and creates its analysis, as one intent. It returns as soon as the analysis has an ID:
+// pass that to [Client.WaitForAnalysis], or use [Client.AnalyzeFile], which does both.
+//
+// If it fails at either step, call it again from any process, and the analysis is billed once. A call that had
+// [WithIntent] needs that intent again. A call that had none needs the error's IdempotencyKey.
+//
+// If the upload went through, the error has FileID, and its Outcome and Attempts are those of the create.
+// [Client.CreateAnalysis] with that ID, the same Model and Extra and the same intent or key then finishes the job
+// without the file.
 func (c *Client) SubmitFile(ctx context.Context, params SubmitFileParams, opts ...CallOption) (*Analysis, error) {
+	analysis := &Analysis{}
+	if _, err := c.submitFile(ctx, params, opts, analysis); err != nil {
+		return nil, err
+	}
+	return analysis, nil
+}
+
+// submitFile decodes the new analysis into into, and returns the call that created it.
+func (c *Client) submitFile(ctx context.Context, params SubmitFileParams, opts []CallOption, into *Analysis) (*call, error) {
 	// A bad model should cost neither an upload nor the caller's stream, so the create is checked first.
 	pending, err := wire.NewPendingCreate(params.Model, params.Extra)
 	req := params.Upload.request()
@@ -87,34 +144,23 @@ func (c *Client) SubmitFile(ctx context.Context, params SubmitFileParams, opts .
 	}
 	defer upload.File.Close()
 
-	analysis := &Analysis{}
-	if upload.intent == nil {
-		err = submit(ctx, upload, pending, analysis)
-	} else {
-		err = submitUnderIntent(ctx, upload, pending, analysis)
+	create := *upload // with the same settings, and the same key or intent
+	create.Request = wire.Request{Target: pending.Target}
+	if upload.intent != nil {
+		return &create, submitUnderIntent(ctx, upload, &create, pending, into)
 	}
-	if err != nil {
-		return nil, err
-	}
-	return analysis, nil
-}
-
-// submit uploads, and then creates. A key is scoped to its endpoint, so one key serves both steps.
-func submit(ctx context.Context, upload *call, pending wire.PendingCreate, into *Analysis) error {
+	// A key is scoped to its endpoint, so one key serves both steps.
 	var file File
 	if err := upload.send(ctx, &file); err != nil {
-		return err
+		return nil, err
 	}
-	create := *upload
 	create.Request, create.fileID = pending.For(file.ID), file.ID
-	return create.send(ctx, into)
+	return &create, create.send(ctx, into)
 }
 
 // submitUnderIntent prepares, uploads and creates. Only the create is billed as a check, so only it leaves a doubt.
-func submitUnderIntent(ctx context.Context, upload *call, pending wire.PendingCreate, into *Analysis) error {
+func submitUnderIntent(ctx context.Context, upload, create *call, pending wire.PendingCreate, into *Analysis) error {
 	submission := intent.Submission(pending.Route, upload.Hash(), pending.HashFor)
-	create := *upload
-	create.Request = wire.Request{Target: pending.Target}
 
 	// Prepare: the journal may have the answer, an objection, or the id of an earlier upload.
 	decision, err := create.intent.Prepare(ctx, submission)
@@ -125,7 +171,7 @@ func submitUnderIntent(ctx context.Context, upload *call, pending wire.PendingCr
 	// Upload.
 	if create.intent.FileID() == "" {
 		var file File
-		upload.key = create.intent.UploadKey()
+		upload.key = create.intent.UploadKey(submission)
 		if err := upload.send(ctx, &file); err != nil {
 			return err
 		}
@@ -142,7 +188,8 @@ func submitUnderIntent(ctx context.Context, upload *call, pending wire.PendingCr
 }
 
 // WaitForAnalysis polls an analysis, at once and then ever more slowly ([WithPollInterval]), until it has finished.
-// It starts no check, and is always safe to repeat.
+// It starts no check, and is always safe to repeat. With the [WithIntent] that created the analysis, the journal keeps
+// the finished analysis, and later calls return that with no request.
 //
 // Finished does not mean authentic: a nil error says only that the check ran to its end. What it found is in
 // Response.Body; read that into a struct of your own with [Response.Decode].
@@ -157,10 +204,27 @@ func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOpt
 	if err != nil {
 		return nil, err
 	}
-	return poll.pollUntilFinished(ctx)
+	kept, err := poll.findKeeper(ctx, id)
+	if err != nil {
+		return nil, err
+	}
+	return poll.wait(ctx, kept)
 }
 
-// pollUntilFinished returns the last state that it saw, with an error too.
+// wait gets the finished analysis from the journal, or else from the service.
+func (c *call) wait(ctx context.Context, kept keeper) (*Analysis, error) {
+	if analysis := kept.findings(); analysis != nil {
+		return analysis, c.errorOfStatus(ctx, analysis)
+	}
+	analysis, err := c.pollUntilFinished(ctx)
+	if err != nil {
+		return analysis, err
+	}
+	kept.offer(ctx, c, analysis)
+	return analysis, c.errorOfStatus(ctx, analysis)
+}
+
+// pollUntilFinished polls until the status is not an unfinished one. With an error too, it returns the last state that it saw.
 func (c *call) pollUntilFinished(ctx context.Context) (last *Analysis, _ error) {
 	c.isPoll = true
 	pace := c.startPolling()
@@ -174,7 +238,7 @@ func (c *call) pollUntilFinished(ctx context.Context) (last *Analysis, _ error) 
 		}
 		last = analysis
 		if c.extraStatuses.ProgressOf(last.Status) != wire.Unfinished {
-			return last, c.errorOfStatus(ctx, last)
+			return last, nil
 		}
 
 		select {
@@ -201,4 +265,60 @@ func (c *call) errorOfStatus(ctx context.Context, a *Analysis) error {
 	}
 	failed.message = fmt.Sprintf("the analysis has the status %q", a.Status)
 	return c.errorOf(ctx, &callState{last: failed, attempts: a.Response.Attempts})
+}
+
+// keeper keeps the findings of one analysis under the intent that paid for it. With no intent, it keeps nothing.
+type keeper struct {
+	intent     *intent.Call
+	analysisID string
+}
+
+// findKeeper reads the intent that a GET was given. Unless the journal shows that it created this analysis,
+// the call is a plain GET.
+func (c *call) findKeeper(ctx context.Context, analysisID string) (keeper, error) {
+	if c.intentName == nil {
+		return keeper{}, nil
+	}
+	name, err := c.client.intentNamed(c.intentName)
+	if err != nil {
+		return keeper{}, nil //nolint:nilerr // no analysis was created under a name that cannot be used
+	}
+	k := keeper{intent: c.client.journal.NewCall(name, idemkey.Key{}, c.attemptTimeout), analysisID: analysisID}
+	if err := k.intent.Read(ctx); err != nil && ctx.Err() == nil {
+		c.client.logJournalFailure(ctx, "cannot be read, so the findings are not kept", k.intent, err)
+	}
+	switch known := k.intent.Status(); {
+	case known.State == intent.Erased:
+		return keeper{}, c.refusal(ctx, erased)
+	case known.State == intent.Answered && known.Route == wire.AnalysesRoute && k.isAbout(known.Answer.Body):
+		return k, nil
+	}
+	return keeper{}, nil
+}
+
+func (k keeper) isAbout(body []byte) bool {
+	var analysis Analysis
+	return analysis.decode(Response{Body: body}) == nil && analysis.ID == k.analysisID
+}
+
+// findings returns the finished analysis, or nil if the journal does not have it.
+func (k keeper) findings() *Analysis {
+	if k.intent == nil {
+		return nil
+	}
+	known, analysis := k.intent.Status(), &Analysis{}
+	if !known.Final || analysis.decode(answerIn(known)) != nil || analysis.ID != k.analysisID {
+		return nil
+	}
+	return analysis
+}
+
+// offer stores the analysis that get fetched, if it has finished.
+func (k keeper) offer(ctx context.Context, get *call, a *Analysis) {
+	if k.intent == nil || a.ID != k.analysisID || !get.extraStatuses.ProgressOf(a.Status).IsFinished() {
+		return
+	}
+	if err := k.intent.KeepFindings(ctx, answerToStore(a.Response), k.isAbout); err != nil {
+		get.client.logJournalFailure(ctx, "cannot be written, so the findings are not kept", k.intent, err)
+	}
 }

@@ -2,6 +2,7 @@ package fileverity_test
 
 import (
 	"context"
+	"fmt"
 	"slices"
 	"strings"
 	"testing"
@@ -161,4 +162,142 @@ func TestGivingUpAWaitLeavesTheAnalysisRunning(t *testing.T) {
 	require.NoError(t, err)
 	assert.Equal(t, "canceled", canceled.Status)
 	require.ErrorIs(t, ErrorOf(client.WaitForAnalysis(t.Context(), analysis.ID)), fileverity.ErrAnalysisCanceled)
+}
+
+func analyze(w World, opts ...fileverity.CallOption) (*fileverity.Analysis, error) {
+	return w.Process().AnalyzeFile(w.T.Context(), Submission(), append(opts, Claim42)...)
+}
+
+// statements counts the requests to a journal, and fails them while down is set.
+type statements struct {
+	fileverity.Journal
+	count int
+	down  func(fileverity.JournalEntry) bool
+}
+
+func (s *statements) Get(ctx context.Context, id string) (fileverity.JournalEntry, error) {
+	s.count++
+	if s.down != nil && s.down(fileverity.JournalEntry{}) {
+		<-ctx.Done()
+	}
+	return s.Journal.Get(ctx, id)
+}
+
+func (s *statements) Swap(ctx context.Context, old int64, entry fileverity.JournalEntry) (fileverity.JournalEntry, error) {
+	s.count++
+	if s.down != nil && s.down(entry) {
+		return fileverity.JournalEntry{}, ErrDown
+	}
+	return s.Journal.Swap(ctx, old, entry)
+}
+
+func TestTheFindingsAreKeptForGood(t *testing.T) {
+	for status, want := range map[string]error{"completed": nil, "failed": fileverity.ErrAnalysisFailed, "cancelled": fileverity.ErrAnalysisCanceled} {
+		t.Run(status, func(t *testing.T) {
+			InWorld(t, func(t *testing.T, w World) {
+				journal := &statements{Journal: w.Journal}
+				w.Journal = journal
+				w.SetStatuses("queued", "processing", status)
+				first, err := analyze(w)
+				require.ErrorIs(t, err, want)
+				assert.Equal(t, status, first.Status)
+				assert.Equal(t, 4, journal.count)
+				requests := len(w.Requests())
+
+				time.Sleep(1000 * Day)
+				again, err := analyze(w)
+				require.ErrorIs(t, err, want)
+				assert.Equal(t, 5, journal.count)
+				waited, err := w.Process().WaitForAnalysis(t.Context(), first.ID, Claim42)
+				require.ErrorIs(t, err, want)
+				got, err := w.Process().GetAnalysis(t.Context(), first.ID, Claim42)
+				require.NoError(t, err)
+				for _, response := range []fileverity.Response{again.Response, waited.Response, got.Response, lookUp(w).Answer} {
+					assert.Equal(t, first.Response.Body, response.Body)
+					assert.True(t, response.Replayed)
+				}
+				assert.Len(t, w.Requests(), requests)
+				assert.Len(t, w.Charges(), 1)
+			})
+		})
+	}
+}
+
+func TestAnalyzeFileResumesWhereverItStopped(t *testing.T) {
+	for _, underIntent := range []bool{true, false} {
+		for _, route := range []string{"/files", "/analyses", "/analyses/{id}"} {
+			t.Run(fmt.Sprint(route, " ", underIntent), func(t *testing.T) {
+				InWorld(t, func(t *testing.T, w World) {
+					var opts []fileverity.CallOption
+					if underIntent {
+						opts = append(opts, Claim42)
+					}
+					w.Inject(fvt.BadGatewayAfter().On(route))
+					last, err := w.Process().AnalyzeFile(t.Context(), Submission(), opts...)
+					failure := FailureOf(t, err)
+					require.True(t, failure.Retryable())
+					if route == "/analyses/{id}" {
+						assert.Equal(t, []any{"queued", fileverity.OutcomeRan, last.File}, []any{last.Status, failure.Outcome, failure.FileID})
+						assert.ErrorContains(t, err, fmt.Sprintf("analysis %q is paid for", last.ID))
+					}
+
+					if !underIntent {
+						opts = append(opts, fileverity.WithIdempotencyKey(failure.IdempotencyKey))
+					}
+					analysis, err := w.Process().AnalyzeFile(t.Context(), Submission(), opts...)
+					require.NoError(t, err)
+					assert.Equal(t, "completed", analysis.Status)
+					assert.Len(t, w.Runs(), 2)
+				})
+			})
+		}
+	}
+}
+
+func TestOnlyTheIntentsOwnFinishedAnalysisIsKept(t *testing.T) {
+	InWorld(t, func(t *testing.T, w World) {
+		w.SetStatuses("processing")
+		mine, err := w.Process().CreateAnalysis(t.Context(), Photo, Claim42)
+		require.NoError(t, err)
+		other, err := w.Process().CreateAnalysis(t.Context(), Photo)
+		require.NoError(t, err)
+		get := func(id string) string {
+			analysis, err := w.Process().GetAnalysis(t.Context(), id, Claim42)
+			require.NoError(t, err)
+			return analysis.ID + " " + analysis.Status
+		}
+		w.SetStatus(other.ID, "completed")
+		get(other.ID)
+		w.Inject(fvt.Respond(200, `{"id":"another","status":"completed"}`))
+		get(mine.ID)
+		for _, status := range []string{"running", "quarantined"} {
+			w.SetStatus(mine.ID, status)
+			get(mine.ID)
+		}
+		assert.Equal(t, mine.Response.Body, lookUp(w).Answer.Body)
+
+		w.SetStatus(mine.ID, "completed")
+		get(mine.ID)
+		w.SetStatus(mine.ID, "failed")
+		assert.Equal(t, mine.ID+" completed", get(mine.ID), "the first finished body is final")
+		assert.Equal(t, other.ID+" completed", get(other.ID))
+
+		require.NoError(t, ErrorOf(w.Process().GetAnalysis(t.Context(), mine.ID, fileverity.WithIntent("unused"))))
+		require.ErrorIs(t, ErrorOf(w.Process().LookupIntent(t.Context(), "unused")), fileverity.ErrIntentNotFound)
+	})
+}
+
+func TestAFailingJournalCostsNoFindings(t *testing.T) {
+	InWorld(t, func(t *testing.T, w World) {
+		journal := &statements{Journal: w.Journal, down: func(e fileverity.JournalEntry) bool { return strings.Contains(string(e.Answer), "queued") }}
+		w.Journal = journal
+		analysis, err := analyze(w)
+		require.NoError(t, err)
+		assert.Equal(t, analysis.Response.Body, lookUp(w).Answer.Body, "the last write makes up for the one before")
+
+		journal.down = func(fileverity.JournalEntry) bool { return true }
+		got, err := w.Process().WaitForAnalysis(Timeout(t, time.Second), analysis.ID, Claim42)
+		require.NoError(t, err)
+		assert.Equal(t, 1, got.Response.Attempts, "a plain GET")
+	})
 }

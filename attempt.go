@@ -20,7 +20,7 @@ type attemptResult struct {
 	response Response
 	ok       bool // the expected result came
 	broken   bool // no whole answer came
-	garbled  bool // a success came, but a proxy seems to have replaced its body
+	garbled  bool // a success came, but its body is not JSON or is a passing error, so a proxy may have replaced it
 	outcome  Outcome
 	// doubt means that the key may stand for billed work whose result is not here.
 	doubt bool
@@ -43,7 +43,7 @@ func (r *attemptResult) rateLimited() bool {
 
 // keyInUse reports whether the service says that it holds the key for a request, which it may have billed.
 func (r *attemptResult) keyInUse() bool {
-	return r.response.StatusCode == http.StatusConflict || r.code == ErrIdempotencyInProgress || r.code == ErrIdempotencyMismatch
+	return r.code == ErrIdempotencyInProgress || r.code == ErrIdempotencyMismatch
 }
 
 // retryable is the one place that decides whether the same request may succeed later.
@@ -144,6 +144,8 @@ func classifyUnexpected(f *exchange.Facts, decodeErr error, s *settings) attempt
 	switch {
 	case f.TooLarge:
 		r.message = fmt.Sprintf("the response is over the limit of %d bytes, which WithMaxResponseBytes sets", s.maxResponseBytes)
+	case f.Status == http.StatusNoContent:
+		r.message = "the response is a 204, which has no result in it"
 	case !json.Valid(f.Body):
 		r.outcome, r.garbled = OutcomeUnknown, true
 		r.message = fmt.Sprintf("the response is not JSON: %q", wire.Excerpt(f.Body))
@@ -165,12 +167,23 @@ func classifyError(f *exchange.Facts) attemptResult {
 	if f.Status/100 == 3 {
 		r.message = "redirects are not followed: check the base URL"
 	}
-	// The service's own error frees the key. A gateway's page says nothing of what the service did.
-	r.doubt = !body.HasOwnCode(f.Status) || f.Status < 400 || r.keyInUse()
+	r.doubt = !provesUnbilled(f.Status, body) || r.keyInUse()
 	if !r.doubt && f.Status < 500 && f.Status != http.StatusRequestTimeout {
 		r.outcome = OutcomeNotRun
 	}
 	return r
+}
+
+// provesUnbilled reports whether an error is surely the service's own, which frees the key.
+// A false doubt costs a person a minute and a false proof costs a second charge, so the list is short.
+func provesUnbilled(status int, body wire.ErrorBody) bool {
+	switch {
+	case status < 400, status == http.StatusBadGateway, status == http.StatusGatewayTimeout:
+		return false // a gateway says these after the work too, and with any body
+	case body.Code == wire.CodeUnavailable, body.Code == wire.CodeInternal:
+		return true
+	}
+	return status < 500 && status != http.StatusRequestTimeout && body.HasOwnCode(status)
 }
 
 // observe reports the call's latest attempt to its hooks, after any sends that net/http made and lost within it.

@@ -20,6 +20,7 @@ func TestWhatAnAttemptProves(t *testing.T) {
 		doubt, retryable bool
 	}
 	own, page := []byte(`{"error":{"code":"some_code"}}`), []byte("<h1>No</h1>")
+	running, unavailable := []byte(`{"error":{"code":"idempotency_in_progress"}}`), []byte(`{"code":"service_unavailable"}`)
 	for name, tc := range map[string]struct {
 		facts     exchange.Facts
 		decodeErr error
@@ -27,19 +28,25 @@ func TestWhatAnAttemptProves(t *testing.T) {
 	}{
 		"no connection":             {facts: exchange.Facts{Err: io.EOF, Unsent: true}, want: proof{OutcomeNotRun, false, true}},
 		"a page for half an upload": {facts: exchange.Facts{Status: 413, Body: page, Unsent: true}, want: proof{OutcomeNotRun, false, false}},
-		"a 409 for half an upload":  {facts: exchange.Facts{Status: 409, Body: own, Unsent: true}, want: proof{OutcomeUnknown, true, false}},
+		"a 409 for half an upload":  {facts: exchange.Facts{Status: 409, Body: running, Unsent: true}, want: proof{OutcomeUnknown, true, true}},
 		"the service's 400":         {facts: exchange.Facts{Status: 400, Body: own}, want: proof{OutcomeNotRun, false, false}},
 		"the service's 429":         {facts: exchange.Facts{Status: 429, Body: own}, want: proof{OutcomeNotRun, false, true}},
-		"the service's 408":         {facts: exchange.Facts{Status: 408, Body: own}, want: proof{OutcomeUnknown, false, true}},
-		"the service's 503":         {facts: exchange.Facts{Status: 503, Body: own}, want: proof{OutcomeUnknown, false, true}},
+		"a 408":                     {facts: exchange.Facts{Status: 408, Body: own}, want: proof{OutcomeUnknown, true, true}},
+		"the service's 503":         {facts: exchange.Facts{Status: 503, Body: unavailable}, want: proof{OutcomeUnknown, false, true}},
+		"a 503 with another code":   {facts: exchange.Facts{Status: 503, Body: own}, want: proof{OutcomeUnknown, true, true}},
+		"a 502 with its code":       {facts: exchange.Facts{Status: 502, Body: unavailable}, want: proof{OutcomeUnknown, true, true}},
+		"a 504 with its code":       {facts: exchange.Facts{Status: 504, Body: unavailable}, want: proof{OutcomeUnknown, true, true}},
+		"a 307 with its code":       {facts: exchange.Facts{Status: 307, Body: unavailable}, want: proof{OutcomeUnknown, true, true}},
+		"a 409 for a running key":   {facts: exchange.Facts{Status: 409, Body: running}, want: proof{OutcomeUnknown, true, true}},
 		"a lost answer":             {facts: exchange.Facts{Err: io.EOF}, want: proof{OutcomeUnknown, true, true}},
 		"a 400 cut short":           {facts: exchange.Facts{Status: 400, Body: own, Err: io.EOF}, want: proof{OutcomeUnknown, true, true}},
-		"a 409":                     {facts: exchange.Facts{Status: 409, Body: own}, want: proof{OutcomeUnknown, true, false}},
+		"another 409":               {facts: exchange.Facts{Status: 409, Body: own}, want: proof{OutcomeNotRun, false, false}},
 		"a 302":                     {facts: exchange.Facts{Status: 302, Body: own}, want: proof{OutcomeUnknown, true, false}},
 		"a gateway's 404":           {facts: exchange.Facts{Status: 404, Body: page}, want: proof{OutcomeUnknown, true, false}},
 		"a gateway's 503":           {facts: exchange.Facts{Status: 503, Body: page}, want: proof{OutcomeUnknown, true, true}},
 		"a 200 that is not JSON":    {exchange.Facts{Status: 200, Body: page}, errors.New("unfit"), proof{OutcomeUnknown, true, true}},
 		"a 200 of other JSON":       {exchange.Facts{Status: 200, Body: own}, errors.New("unfit"), proof{OutcomeRan, true, false}},
+		"a 204":                     {exchange.Facts{Status: 204}, errors.New("unfit"), proof{OutcomeRan, true, false}},
 		"the result":                {facts: exchange.Facts{Status: 200}, want: proof{OutcomeRan, false, false}},
 	} {
 		settings := defaultSettings()

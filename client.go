@@ -109,14 +109,15 @@ func (c *Client) CloseIdleConnections() { c.sender.CloseIdleConnections() }
 // Do calls a JSON endpoint that has no method here. path is relative to the base URL, is already escaped,
 // and may have a query. in is sent as JSON unless it is nil; the answer is decoded into out unless that is nil.
 //
-// A POST gets an idempotency key and is safe to repeat with it, like every other. A GET is retried too.
+// A POST gets an idempotency key and is safe to repeat with it, like every other. Its answer must be JSON, or a 204.
+// A GET is retried too.
 // Any other method is sent once and without a key, since the service documents no protection for it.
 func (c *Client) Do(ctx context.Context, method, path string, in, out any, opts ...CallOption) (*Response, error) {
 	req := wire.Custom(method, path, in)
 	if v := reflect.ValueOf(out); req.Err == nil && out != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
 		req.Err = errors.New("out cannot be decoded into: pass a non-nil pointer, or nil")
 	}
-	result, err := invoke(ctx, c, req, opts, &customResult{out: out})
+	result, err := invoke(ctx, c, req, opts, &customResult{out: out, isPost: req.Method == http.MethodPost})
 	if err != nil {
 		return nil, err
 	}
@@ -126,18 +127,24 @@ func (c *Client) Do(ctx context.Context, method, path string, in, out any, opts 
 // customResult decodes for Do.
 type customResult struct {
 	out      any
+	isPost   bool
 	response Response
 }
 
 func (r *customResult) decode(response Response) error {
 	r.response = response
+	if code := wire.ErrorInSuccess(response.Body); code != "" {
+		return errors.New("it is the error " + code)
+	}
+	// An empty answer to a POST may have lost a paid result on its way, unless its status says that there is none.
+	mayBeEmpty := !r.isPost || response.StatusCode == http.StatusNoContent
 	switch {
 	case r.out != nil:
 		return response.decodeInto(r.out)
-	case len(response.Body) > 0 && !json.Valid(response.Body):
-		return errors.New("it is not JSON")
+	case json.Valid(response.Body), len(response.Body) == 0 && mayBeEmpty:
+		return nil
 	}
-	return nil
+	return errors.New("it is not JSON")
 }
 
 // call is one request, with all that is settled before its first attempt.
@@ -201,6 +208,71 @@ func (c *call) sendAndRecord(ctx context.Context, into result) error {
 	c.retry(ctx, &state, into)
 	c.finishIntent(ctx, &state)
 	return c.errorOf(ctx, &state)
+}
+
+// endUnsent ends a call that the journal did not let through: with the stored answer, decoded into into, or with an error.
+func (c *call) endUnsent(ctx context.Context, decision intent.Decision, journalErr error, into result) error {
+	c.key = c.intent.Key()
+	var state callState
+	switch known := c.intent.Status(); {
+	case journalErr != nil:
+		state = journalFailed(ctx, journalErr)
+	case decision == intent.UseAnswer, decision == intent.UseUnexpectedBody:
+		state.last = decodeStored(answerIn(known), into)
+	case decision == intent.KeyExpired:
+		state.stop = expired
+	case decision == intent.WasErased:
+		state.last = erased
+	case decision == intent.OtherRequest:
+		state.last = attemptResult{code: ErrIdempotencyMismatch, message: "the journal has an answer or a doubt for another request under this name"}
+		if known.Route != c.Route {
+			state.last.message += ", on the route " + known.Route
+		}
+	case decision == intent.OtherKey:
+		state.last = attemptResult{code: ErrIdempotencyMismatch, message: "the journal has a doubt under another key than that of WithIdempotencyKey"}
+	case decision == intent.KeyOfUnknownAge:
+		state.last = invalid(errors.New("WithIdempotencyKey hands a key over to the journal, which must know its age: pass WithKeyFirstUsed too"))
+	}
+	return c.errorOf(ctx, &state)
+}
+
+func decodeStored(response Response, into result) attemptResult {
+	if err := into.decode(response); err != nil {
+		const message = "the stored answer is not the expected result"
+		return attemptResult{response: response, outcome: OutcomeRan, code: ErrUnexpectedResponse, message: message, cause: err}
+	}
+	return attemptResult{ok: true}
+}
+
+// finishIntent tells the journal how the attempts ended. A paid result is returned even if that fails.
+func (c *call) finishIntent(ctx context.Context, state *callState) {
+	if err := c.intent.Finish(ctx, resultForJournal(state)); err != nil {
+		c.client.logJournalFailure(ctx, "cannot be written, so the intent stays in doubt", c.intent, err)
+		return
+	}
+	// The key ran out during the call, but the doubt that aged it has been taken back. So the next call may send.
+	if state.stop == expired && !c.intent.Key().Expires.Equal(c.key.Expires) {
+		state.stop, state.wait = finished, state.last.retryAfter
+		if state.last.response.StatusCode == 0 && state.last.cause == nil {
+			state.last.message = "the call was held up for longer than its key lasts"
+		}
+	}
+}
+
+func resultForJournal(state *callState) intent.Result {
+	switch last := &state.last; {
+	case last.ok:
+		return intent.Result{Kind: intent.GotAnswer, Answer: answerToStore(last.response)}
+	case last.code == ErrUnexpectedResponse && json.Valid(last.response.Body):
+		return intent.Result{Kind: intent.GotUnexpectedBody, Answer: answerToStore(last.response)}
+	case last.code == ErrIdempotencyMismatch:
+		return intent.Result{Kind: intent.GotMismatch}
+	case state.doubt:
+		return intent.Result{Kind: intent.MayBeBilled}
+	case last.retryable():
+		return intent.Result{Kind: intent.Unbilled}
+	}
+	return intent.Result{Kind: intent.RefusedForGood}
 }
 
 var errNilContext = errors.New("ctx is nil: pass a context")

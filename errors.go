@@ -9,6 +9,7 @@ import (
 	"strings"
 	"time"
 
+	"github.com/fileverity/fileverity-go/internal/intent"
 	"github.com/fileverity/fileverity-go/internal/wire"
 )
 
@@ -40,6 +41,10 @@ const (
 	ErrKeyExpired Code = "client_idempotency_key_expired"
 	// ErrJournal means that the journal could not be read or written, so the request was not sent. It is retryable.
 	ErrJournal Code = "client_journal"
+	// ErrIntentNotFound means that the journal has no intent of that name in the client's mode.
+	ErrIntentNotFound Code = "client_intent_not_found"
+	// ErrIntentErased means that [Client.EraseIntent] has closed that name for good.
+	ErrIntentErased Code = "client_intent_erased"
 	// ErrAnalysisFailed means that the analysis that was waited for failed.
 	ErrAnalysisFailed Code = "client_analysis_failed"
 	// ErrAnalysisCanceled means that the analysis that was waited for was cancelled.
@@ -49,7 +54,8 @@ const (
 )
 
 var clientCodes = []Code{
-	ErrInvalidArgument, ErrUnexpectedResponse, ErrKeyExpired, ErrJournal, ErrAnalysisFailed, ErrAnalysisCanceled, ErrUnknownStatus,
+	ErrInvalidArgument, ErrUnexpectedResponse, ErrKeyExpired, ErrJournal, ErrIntentNotFound, ErrIntentErased,
+	ErrAnalysisFailed, ErrAnalysisCanceled, ErrUnknownStatus,
 }
 
 // Outcome says whether a failed call ran, over all of its attempts. It says nothing of earlier calls
@@ -95,12 +101,17 @@ type Error struct {
 	// Header and Body are those of the last answer. Of an error's body, the first 64 KiB are kept.
 	Header http.Header
 	Body   []byte
-	// FileID is set by [Client.SubmitFile] once its upload is through.
+	// FileID is set by [Client.SubmitFile] and [Client.AnalyzeFile] once the upload is through.
 	FileID string
 
 	method, path string
-	hasIntent    bool
 	cause        error
+	// journal is what the journal knew when the call ended. It is nil for a call with no intent.
+	journal *intent.Status
+	// analysisID is set when AnalyzeFile has paid for an analysis, and then failed to wait for it.
+	analysisID string
+	// isOperators marks the error of a method that only reads or writes the journal.
+	isOperators bool
 	// retryable is nil in an Error that a user built, which then goes by its status and code.
 	retryable *bool
 }
@@ -159,52 +170,122 @@ func (e *Error) Error() string {
 	return line + "; " + e.advice()
 }
 
+// advice says what to do next.
 func (e *Error) advice() string {
-	key := "the same idempotency key"
-	if e.IdempotencyKey != "" {
-		key = fmt.Sprintf("idempotency key %q", e.IdempotencyKey)
+	switch e.Code {
+	case ErrJournal:
+		return "fix the journal if this lasts, and " + e.callAgain()
+	case ErrIntentNotFound:
+		return "check the name, and whether the API key is live or test"
+	case ErrIntentErased:
+		return "nothing more is sent or returned under this name; another name is a new intent, and is billed"
+	case ErrUnknownStatus:
+		return "if that status means unfinished or completed, name it in WithExtraStatuses and wait again"
+	case ErrAnalysisFailed, ErrAnalysisCanceled:
+		return "it ran: read Body; running it anew is a new intent"
 	}
-	if e.hasIntent {
-		key = "the same intent (" + key + ")"
-	}
-	keyless := e.method != "" && e.method != http.MethodPost
-	again := "call again"
-	if e.RetryAfter > 0 {
-		again += " after " + e.RetryAfter.Round(time.Millisecond).String()
-	}
-
 	switch {
-	case e.Code == ErrJournal:
-		return "fix the journal if this lasts, and " + again
-	case e.Code == ErrKeyExpired && e.hasIntent:
-		return fmt.Sprintf("find out whether the request with idempotency key %q ran: ReleaseIntent accepts one more charge at most", e.IdempotencyKey)
-	case e.Code == ErrIdempotencyMismatch && e.hasIntent:
-		return "send the request that this intent was first used for, or use another name only if this is a new intent"
+	case e.analysisID != "":
+		return e.adviceAfterCreate()
+	case e.journal != nil:
+		return e.adviceUnderIntent()
+	case e.isOperators || e.method != "" && e.method != http.MethodPost:
+		return e.adviceWithNoKey()
+	}
+	return e.adviceWithKey()
+}
+
+const fixTheCause = "fix the cause before calling again"
+
+func (e *Error) callAgain() string {
+	switch {
+	case !e.Retryable():
+		return "fix the cause, and call again"
+	case e.RetryAfter > 0:
+		return "call again after " + e.RetryAfter.Round(time.Millisecond).String()
+	}
+	return "call again"
+}
+
+// identity names what makes a later call the same intent.
+func (e *Error) identity() string {
+	switch {
+	case e.journal != nil:
+		return fmt.Sprintf("the same intent (idempotency key %q)", e.IdempotencyKey)
+	case e.IdempotencyKey != "":
+		return fmt.Sprintf("idempotency key %q", e.IdempotencyKey)
+	}
+	return "the same idempotency key"
+}
+
+const withinADay = ", within 24 hours of its first use"
+
+func (e *Error) adviceWithKey() string {
+	key := e.identity()
+	switch {
 	case e.Code == ErrKeyExpired:
 		return "find out whether the request with " + key + " ran before using a new key"
 	case e.Code == ErrIdempotencyMismatch:
 		return key + " was used for another request: send that one, or use a new key only if this is a new intent"
-	case e.Code == ErrUnknownStatus:
-		return "if that status means unfinished or completed, name it in WithExtraStatuses and wait again"
-	case e.Code == ErrAnalysisFailed || e.Code == ErrAnalysisCanceled:
-		return "it ran: read Body; running it anew is a new intent"
-	case e.Outcome == OutcomeRan && keyless:
-		return "it was answered: read Body"
 	case e.Outcome == OutcomeRan:
-		return "it ran: read Body, or fetch its answer again with " + key + ", within 24 hours of its first use"
-	case !e.Retryable() && (e.Outcome == OutcomeNotRun || e.method == http.MethodGet):
-		return "fix the cause before calling again"
-	case !e.Retryable() && !keyless:
-		return "it may have run: fix the cause, and keep " + key
-	case keyless && (e.method == http.MethodGet || e.Outcome == OutcomeNotRun):
-		return again
-	case keyless:
-		return "it may have run, and has no idempotency key: find out before calling again"
+		return "it ran: read Body, or fetch its answer again with " + key + withinADay
+	case e.Outcome == OutcomeNotRun && !e.Retryable():
+		return fixTheCause
 	case e.Outcome == OutcomeNotRun:
-		return "it did not run: " + again + " with " + key
-	default:
-		return "it may have run: " + again + " with " + key + ", within 24 hours of its first use"
+		return "it did not run: " + e.callAgain() + " with " + key
+	case !e.Retryable():
+		return "it may have run: fix the cause, and keep " + key
 	}
+	return "it may have run: " + e.callAgain() + " with " + key + withinADay
+}
+
+func (e *Error) adviceWithNoKey() string {
+	switch safeToRepeat := e.Outcome == OutcomeNotRun || e.method == http.MethodGet; {
+	case e.Outcome == OutcomeRan:
+		return "it was answered: read Body"
+	case !safeToRepeat:
+		return "it may have run, and has no idempotency key: find out before calling again"
+	case !e.Retryable():
+		return fixTheCause
+	}
+	return e.callAgain()
+}
+
+// adviceUnderIntent goes by the journal, which knows of earlier calls too, and not by this call's Outcome.
+func (e *Error) adviceUnderIntent() string {
+	const decide = "give its answer to ResolveIntent, or accept one more charge at most with ReleaseIntent"
+	known, again := e.journal, e.callAgain()+" with "+e.identity()
+	deadline := known.Key.Expires.UTC().Format(time.RFC3339)
+	switch {
+	case e.Code == ErrIdempotencyMismatch:
+		return "send the request that this intent was first used for, or use another name only if this is a new intent"
+	case e.Code == ErrKeyExpired:
+		return fmt.Sprintf("find out whether the request with idempotency key %q ran: %s", e.IdempotencyKey, decide)
+	case known.State == intent.Answered && e.Outcome == OutcomeRan:
+		return "it ran: read Body"
+	case known.State == intent.Answered:
+		return "the journal has its answer: call again with " + e.identity()
+	case known.State == intent.Open:
+		return "no check was billed, and nothing is in doubt: " + again
+	case known.State != intent.InDoubt: // the call never reached the journal
+		return again
+	case known.Key.ExpiredAt(time.Now()) && e.Outcome == OutcomeRan:
+		return "it ran: read Body; if that is not what was paid for, " + decide
+	case e.Outcome == OutcomeRan:
+		return "it ran: read Body, or fetch its answer again with " + e.identity() + " before " + deadline
+	}
+	return "the intent is in doubt, and may have run: " + again + " before " + deadline
+}
+
+func (e *Error) adviceAfterCreate() string {
+	advice := fmt.Sprintf("analysis %q is paid for: pass that ID to WaitForAnalysis, or %s with %s", e.analysisID, e.callAgain(), e.identity())
+	switch {
+	case e.journal == nil:
+		return advice + withinADay
+	case e.journal.State == intent.InDoubt:
+		return advice + " before " + e.journal.Key.Expires.UTC().Format(time.RFC3339)
+	}
+	return advice
 }
 
 func invalidArgument(problem error) *Error {
@@ -221,6 +302,10 @@ func (c *call) errorOf(ctx context.Context, state *callState) error {
 	if state.last.ok {
 		return nil
 	}
+	return c.newError(ctx, state)
+}
+
+func (c *call) newError(ctx context.Context, state *callState) *Error {
 	last, wait, mayHaveRun := state.last, state.wait, state.mayHaveRun
 	switch state.stop {
 	case interrupted:
@@ -237,7 +322,6 @@ func (c *call) errorOf(ctx context.Context, state *callState) error {
 		StatusCode: answer.StatusCode, RequestID: answer.RequestID, Header: answer.Header, Body: answer.Body,
 		Code: last.code, Message: apiKey.Redact(last.message), cause: apiKey.RedactError(last.cause),
 		Outcome: OutcomeNotRun, retryable: &retryable, RetryAfter: wait, Attempts: state.attempts,
-		IdempotencyKey: c.key.Value, FileID: c.fileID,
 		method: c.Method, path: apiKey.Redact(c.EscapedPath),
 	}
 	switch {
@@ -246,10 +330,21 @@ func (c *call) errorOf(ctx context.Context, state *callState) error {
 	case mayHaveRun:
 		e.Outcome = OutcomeUnknown
 	}
-	if c.intent != nil {
-		e.IdempotencyKey, e.FileID, e.hasIntent = c.intent.Key().Value, c.intent.FileID(), true
+	if e.Message == "" && e.cause != nil {
+		e.Message = e.cause.Error() // so that an error that is logged as JSON has its reason
 	}
+	c.identify(e)
 	return e
+}
+
+// identify gives e what its reader needs in order to repeat the call.
+func (c *call) identify(e *Error) {
+	if c.intent == nil {
+		e.IdempotencyKey, e.FileID = c.key.Value, c.fileID
+		return
+	}
+	known := c.intent.Status()
+	e.IdempotencyKey, e.FileID, e.journal = c.intent.Key().Value, c.intent.FileID(), &known
 }
 
 // contextError matches both ctx.Err and the cause that the caller gave, if any.

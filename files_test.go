@@ -52,6 +52,11 @@ func TestContentTypes(t *testing.T) {
 	for _, tc := range []struct{ name, content, override, want string }{
 		{"scan", "%PDF-1.7", "", "application/pdf"},
 		{"IMG.HEIC", "\x00\x00\x00\x18ftypheic\x00\x00\x00\x00mif1heic", "", "image/heic"},
+		{"IMG", "\x00\x00\x00\x18ftypheic\x00\x00\x00\x00mif1heic", "", "image/heic"},
+		{"IMG.jpg", "\x00\x00\x00\x18ftypmif1\x00\x00\x00\x00mif1heix", "", "image/heic"},
+		{"photo.mp4", "\x00\x00\x00\x1cftypavif\x00\x00\x00\x00avifmif1miaf", "", "image/avif"},
+		{"a.heif", "\x00\x00\x00\x14ftypmif1\x00\x00\x00\x00mif1heic", "", "image/heif"},
+		{"clip", "\x00\x00\x00\x14ftypmp42\x00\x00\x00\x00isomavif", "", "video/mp4"},
 		{"converted.heic", "\xff\xd8\xff\xe0", "", "image/jpeg"},
 		{"a.docx", "PK\x03\x04", "", "application/vnd.openxmlformats-officedocument.wordprocessingml.document"},
 		{"memo.m4a", "\x00\x00\x00\x18ftypM4A \x00\x00\x00\x00mp42isom", "", "audio/mp4"},

@@ -1,15 +1,18 @@
 package fileverity
 
 import (
+	"bytes"
+	"cmp"
 	"context"
 	"encoding/json"
 	"errors"
 	"iter"
-	"log/slog"
+	"net/http"
 	"strings"
 	"time"
 
 	"github.com/fileverity/fileverity-go/internal/intent"
+	"github.com/fileverity/fileverity-go/internal/wire"
 )
 
 // Journal stores one entry for each intent, for [WithJournal]. It holds no rule: the client decides what is written.
@@ -34,14 +37,14 @@ type JournalEntry struct {
 	ID string `json:"id"`
 	// Revision is positive, and is new with each write.
 	Revision int64 `json:"revision,string"`
-	// Name is the intent's name with each part quoted, as in ["claim-photo", "42"].
+	// Name is the intent's name with each part quoted, as in ["claim-photo", "42"]. It is empty once erased.
 	Name  string     `json:"name"`
 	State EntryState `json:"state"`
 	// FirstUsed is the first send that may have been billed, or for an open entry its last write. It has whole milliseconds.
 	FirstUsed time.Time `json:"first_used"`
 	// Record is a JSON object for the client alone: the key, hashes and times.
 	Record json.RawMessage `json:"record"`
-	// Answer is the body of the service's answer. It may hold any bytes.
+	// Answer is the body of the service's answer or, in doubt, a body that did not decode. It may hold any bytes.
 	Answer []byte `json:"answer,omitempty"`
 }
 
@@ -55,6 +58,8 @@ const (
 	EntryInDoubt EntryState = "in_doubt"
 	// EntryAnswered means that the answer is stored.
 	EntryAnswered EntryState = "answered"
+	// EntryErased means that only the ID, the route and the time are left, and that every call is refused.
+	EntryErased EntryState = "erased"
 )
 
 // WithJournal gives the client a memory that outlives the process and the service's 24 hours, for calls that have
@@ -71,7 +76,7 @@ func WithJournal(journal Journal) Option {
 //
 // The parts are compared byte for byte. None may be empty or come from the clock, and together they may have 4,096 bytes.
 // With [WithIdempotencyKey] and [WithKeyFirstUsed] too, the journal takes over a key that is already in use.
-// A call that is not a POST ignores it.
+// [Client.GetAnalysis] and [Client.WaitForAnalysis] keep a finished analysis under it. Any other call but a POST ignores it.
 func WithIntent(name ...string) CallOption {
 	name = append([]string{}, name...)
 	return callOption(func(s *callSettings) error {
@@ -80,18 +85,26 @@ func WithIntent(name ...string) CallOption {
 	})
 }
 
-// Intent is an intent in doubt: it may have been billed, and the journal has no answer for it.
+// Intent is what the journal knows of an intent.
 type Intent struct {
+	// Name is nil once the intent is erased.
 	Name           []string
+	State          EntryState
 	IdempotencyKey string
-	// FirstUsed is the first send that may have been billed.
+	// FirstUsed is the first send that may have been billed. It is zero for an open intent.
 	FirstUsed time.Time
-	// Until Expires, making the same call again settles the doubt at no risk. From then on it returns [ErrKeyExpired].
+	// Expires is set on an intent in doubt. Until then, making the same call again settles the doubt at no risk.
+	// From then on it returns [ErrKeyExpired].
 	Expires time.Time
 	// Route is the endpoint's path template, as in [Attempt.Route].
 	Route string
-	// FileID is the uploaded file, for an intent of [Client.SubmitFile].
+	// FileID is the uploaded file, for an intent of [Client.SubmitFile] or [Client.AnalyzeFile].
 	FileID string
+	// Answer is the stored answer: read it with [Response.Decode]. An analysis in it has its findings if its status is
+	// a finished one. An intent in doubt has a body here only if a 2xx came that was not the expected result.
+	Answer Response
+	// Releases counts the doubts that [Client.ReleaseIntent] has dropped. Each of them may have been billed.
+	Releases int
 }
 
 // IntentsInDoubt lists the journal's intents in doubt that are in the client's mode, live or test. A call that is
@@ -110,22 +123,80 @@ func (c *Client) IntentsInDoubt(ctx context.Context) iter.Seq2[Intent, error] {
 	}
 }
 
-func intentOf(s intent.Status) Intent {
-	return Intent{
-		Name: s.Name, Route: s.Route, FileID: s.FileID,
-		IdempotencyKey: s.Key.Value, FirstUsed: s.Key.FirstUsed, Expires: s.Key.Expires,
-	}
+// LookupIntent says where the intent of that name stands, and gives its answer, whatever its request was.
+// It reads the journal once, and neither sends nor writes. An unknown name is [ErrIntentNotFound].
+func (c *Client) LookupIntent(ctx context.Context, name ...string) (Intent, error) {
+	var status intent.Status
+	err := c.operate(ctx, name, func(named intent.Name) (err error) {
+		status, err = c.journal.Lookup(ctx, named)
+		return err
+	})
+	return intentOf(status), err
 }
 
-// ReleaseIntent drops an intent's doubt, so that the next call under its name is sent. That accepts one more charge
-// at most: it is for a person to decide. An intent that is not in doubt is left as it is, with its answer if it has one.
-// A name that the journal does not know is [ErrInvalidArgument].
+// ResolveIntent closes a doubt with the answer that the vendor found, which is the JSON of a result of the intent's route.
+// Later calls under the name get that answer, and are not billed. For an analysis, {"id": "…"} is enough:
+// [Client.AnalyzeFile] then fetches the findings. A finished analysis is final.
+//
+// It never replaces an answer: an intent that is open or has another answer is [ErrInvalidArgument].
+func (c *Client) ResolveIntent(ctx context.Context, answer []byte, name ...string) error {
+	const byteOrderMark = "\ufeff" // which an editor may have put before it
+	body := []byte(c.apiKey.Redact(strings.TrimPrefix(string(answer), byteOrderMark)))
+	return c.operate(ctx, name, func(named intent.Name) error {
+		return c.journal.Resolve(ctx, named, body, func(route string) (bool, error) { return c.checkAnswer(route, body) })
+	})
+}
+
+// checkAnswer decodes body as a result of route, and reports whether it is a finished analysis.
+func (c *Client) checkAnswer(route string, body []byte) (finished bool, _ error) {
+	response := Response{StatusCode: http.StatusOK, Body: body}
+	switch route {
+	case wire.TextRoute:
+		return false, new(TextDetection).decode(response)
+	case wire.FilesRoute:
+		return false, new(File).decode(response)
+	case wire.AnalysesRoute, wire.CancelRoute:
+		var analysis Analysis
+		err := analysis.decode(response)
+		return c.settings.extraStatuses.ProgressOf(analysis.Status).IsFinished(), err
+	}
+	return false, (&customResult{isPost: true}).decode(response)
+}
+
+// ReleaseIntent drops a doubt whose key has expired, so that the next call under its name is sent. That accepts
+// one more charge at most: it is for a person to decide. An intent that is open or answered is left as it is.
+//
+// A doubt whose key is live is [ErrInvalidArgument], since the same call settles it. So is an unknown name,
+// which also matches [ErrIntentNotFound].
 func (c *Client) ReleaseIntent(ctx context.Context, name ...string) error {
+	err := c.operate(ctx, name, func(named intent.Name) error { return c.journal.Release(ctx, named) })
+	if failure := new(Error); errors.As(err, &failure) && failure.Code == ErrIntentNotFound {
+		failure.Code, failure.cause = ErrInvalidArgument, ErrIntentNotFound
+	}
+	return err
+}
+
+// EraseIntent removes an intent's answer, name, file id and hashes from the journal, whatever its state. The entry's ID,
+// route and time stay, so nothing is billed again: every later call under the name gets [ErrIntentErased].
+// That holds for a name that was never used, too. It does not reach what the service keeps.
+func (c *Client) EraseIntent(ctx context.Context, name ...string) error {
+	return c.operate(ctx, name, func(named intent.Name) error { return c.journal.Erase(ctx, named) })
+}
+
+// operate checks the arguments of an operator's verb, and runs it.
+func (c *Client) operate(ctx context.Context, name []string, verb func(intent.Name) error) error {
 	named, err := c.intentNamed(name)
-	if err = errors.Join(c.checkJournal(ctx), err); err != nil {
+	if err = cmp.Or(c.checkJournal(ctx), err); err != nil {
 		return invalidArgument(err)
 	}
-	return c.operatorError(ctx, c.journal.Release(ctx, named))
+	return c.operatorError(ctx, verb(named))
+}
+
+func intentOf(s intent.Status) Intent {
+	return Intent{
+		Name: s.Name, State: EntryState(s.State), Route: s.Route, FileID: s.FileID, Answer: answerIn(s), Releases: s.Releases,
+		IdempotencyKey: s.Key.Value, FirstUsed: s.Key.FirstUsed, Expires: s.Key.Expires,
+	}
 }
 
 var errNoJournal = errors.New("the client has no journal: pass WithJournal to NewClient")
@@ -159,85 +230,47 @@ func (c *Client) mode() intent.Mode {
 
 // operatorError turns the error of an operator's verb, or nil, into the client's.
 func (c *Client) operatorError(ctx context.Context, err error) error {
+	var state callState
 	switch {
 	case err == nil:
 		return nil
 	case errors.Is(err, intent.ErrNotFound):
-		return invalidArgument(err)
+		state.last = attemptResult{code: ErrIntentNotFound, message: err.Error()}
+	case errors.Is(err, intent.ErrErased):
+		state.last = erased
+	case errors.As(err, new(intent.Refusal)):
+		state.last = invalid(err)
+	default:
+		state = journalFailed(ctx, err)
 	}
-	return (&call{client: c}).refusal(ctx, journalFailed(err))
+	failure := (&call{client: c}).newError(ctx, &state)
+	failure.isOperators = true
+	return failure
 }
 
-func journalFailed(err error) attemptResult {
-	return attemptResult{code: ErrJournal, message: "the journal cannot be used", cause: err}
-}
+var erased = attemptResult{code: ErrIntentErased, message: intent.ErrErased.Error()}
 
-// endUnsent ends a call that the journal did not let through: with the stored answer, decoded into into, or with an error.
-func (c *call) endUnsent(ctx context.Context, decision intent.Decision, journalErr error, into result) error {
-	c.key = c.intent.Key()
-	var why attemptResult
-	switch {
-	case journalErr != nil && ctx.Err() != nil:
-		return c.errorOf(ctx, &callState{stop: interrupted})
-	case journalErr != nil:
-		why = journalFailed(journalErr)
-	case decision == intent.UseAnswer:
-		why = storedAnswer(c.intent.Status(), into)
-	case decision == intent.KeyExpired:
-		return c.errorOf(ctx, &callState{stop: expired})
-	case decision == intent.OtherRequest:
-		why = attemptResult{code: ErrIdempotencyMismatch, message: "the journal has an answer or a doubt for another request under this name"}
-	case decision == intent.OtherKey:
-		why = attemptResult{code: ErrIdempotencyMismatch, message: "the journal has a doubt under another key than that of WithIdempotencyKey"}
-	case decision == intent.KeyOfUnknownAge:
-		why = invalid(errors.New("WithIdempotencyKey hands a key over to the journal, which must know its age: pass WithKeyFirstUsed too"))
+// journalFailed does not blame the journal for the end of the caller's context.
+func journalFailed(ctx context.Context, err error) callState {
+	if ctx.Err() != nil {
+		return callState{stop: interrupted}
 	}
-	return c.refusal(ctx, why)
+	return callState{last: attemptResult{code: ErrJournal, message: "the journal cannot be used", cause: err}}
 }
 
-// storedAnswer decodes the journal's answer into into.
-func storedAnswer(s intent.Status, into result) attemptResult {
-	response := Response{
-		StatusCode: s.Answer.Status, RequestID: s.Answer.RequestID, Body: s.Answer.Body,
+func answerIn(s intent.Status) Response {
+	if s.Answer.Status == 0 {
+		return Response{}
+	}
+	return Response{
+		StatusCode: s.Answer.Status, RequestID: s.Answer.RequestID, Body: bytes.Clone(s.Answer.Body),
 		IdempotencyKey: s.Key.Value, Replayed: true,
 	}
-	if err := into.decode(response); err != nil {
-		const message = "the stored answer is not the expected result"
-		return attemptResult{response: response, outcome: OutcomeRan, code: ErrUnexpectedResponse, message: message, cause: err}
-	}
-	return attemptResult{ok: true}
 }
 
-// finishIntent tells the journal how the attempts ended. A paid result is returned even if that fails.
-func (c *call) finishIntent(ctx context.Context, state *callState) {
-	if err := c.intent.Finish(ctx, resultForJournal(state)); err != nil {
-		for _, logger := range c.client.loggers {
-			logger.LogAttrs(ctx, slog.LevelError, "fileverity journal cannot be written, so the intent stays in doubt",
-				slog.String("idempotency_key", c.key.Value), slog.String("error", c.client.apiKey.Redact(err.Error())))
-		}
-		return
-	}
-	// The key ran out during the call, but the doubt that aged it has been taken back. So the next call may send.
-	if state.stop == expired && !c.intent.Key().Expires.Equal(c.key.Expires) {
-		state.stop, state.wait = finished, state.last.retryAfter
-		if state.last.response.StatusCode == 0 && state.last.cause == nil {
-			state.last.message = "the call was held up for longer than its key lasts"
-		}
-	}
-}
-
-func resultForJournal(state *callState) intent.Result {
-	last := &state.last
-	answer := intent.Answer{Status: last.response.StatusCode, RequestID: last.response.RequestID, Body: last.response.Body}
-	switch {
-	case last.ok:
-		return intent.Result{Kind: intent.GotAnswer, Answer: answer}
-	case state.doubt:
-		return intent.Result{Kind: intent.MayBeBilled}
-	case last.retryable():
-		return intent.Result{Kind: intent.Unbilled}
-	}
-	return intent.Result{Kind: intent.RefusedForGood}
+func answerToStore(r Response) intent.Answer {
+	// Other calls may read the stored body while this one's caller edits its own.
+	return intent.Answer{Status: r.StatusCode, RequestID: r.RequestID, Body: bytes.Clone(r.Body), Replayed: r.Replayed}
 }
 
 // store lets package intent, which cannot import this one, use a Journal.

@@ -175,7 +175,7 @@ func WithMiddleware(wrap func(http.RoundTripper) http.RoundTripper) Option {
 }
 
 // WithLogger writes one record for each attempt, with the caller's context: Info for a success, Warn for a failure.
-// It writes an Error when the journal cannot record how a call ended.
+// It writes an Error when the journal fails and the call goes on without it.
 // No record holds the API key, a text, a file or the service's message. Without a logger the client is silent.
 func WithLogger(logger *slog.Logger) Option {
 	return clientOption(func(c *config) error {
@@ -322,4 +322,12 @@ func (a Attempt) log(ctx context.Context, logger *slog.Logger) {
 		attrs = append(attrs, slog.Duration("next_wait", a.NextWait))
 	}
 	logger.LogAttrs(ctx, level, "fileverity attempt", attrs...)
+}
+
+// logJournalFailure is for a failure that the caller is not told of, since the call has its result all the same.
+func (c *Client) logJournalFailure(ctx context.Context, what string, of *intent.Call, err error) {
+	for _, logger := range c.loggers {
+		logger.LogAttrs(ctx, slog.LevelError, "fileverity journal "+what,
+			slog.String("idempotency_key", of.Key().Value), slog.String("error", c.apiKey.Redact(err.Error())))
+	}
 }

@@ -101,7 +101,7 @@ func TestOutcomes(t *testing.T) {
 		"400 after a loss":     {once(fvt.DropAfter(), fvt.Status(400)), 2, 1, unknown, false, "keep idempotency key"},
 		"400 after a 429":      {once(fvt.Status(429), fvt.Status(400)), 2, 0, notRun, false, "fix the cause"},
 		"mismatch":             {once(fvt.Respond(409, `{"code":"idempotency_mismatch"}`)), 1, 0, unknown, false, "only if this is a new intent"},
-		"another 409":          {once(fvt.Status(409)), 1, 0, unknown, false, "keep idempotency key"},
+		"another 409":          {once(fvt.Status(409)), 1, 0, notRun, false, "fix the cause"},
 		"redirect":             {once(fvt.Status(307)), 1, 0, unknown, false, "check the base URL"},
 		"a page for a success": {always(fvt.Respond(200, "<p>Welcome to the hotel network</p>")), 4, 0, unknown, true, "within 24 hours"},
 		"unexpected success":   {once(fvt.Respond(200, "{}")), 1, 0, ran, false, "read Body"},

@@ -2,7 +2,7 @@
 //
 //	go run ./cmd/fileveritytest [-listen 127.0.0.1:8417] [-faults 0.25] [-rate-limit 50] [-analysis-time 2s]
 //
-// It prints the two variables to export, and its ledger when it is stopped.
+// It prints the two variables to export, and its ledger when it is stopped. It refuses a live key.
 package main
 
 import (
@@ -15,6 +15,7 @@ import (
 	"net/http"
 	"os"
 	"os/signal"
+	"strings"
 	"syscall"
 	"text/tabwriter"
 	"time"
@@ -61,7 +62,7 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	}
 	fmt.Fprintf(out, "export FILEVERITY_BASE_URL=http://%s/v1\nexport FILEVERITY_API_KEY=%s\n", &reachable, fileveritytest.APIKey)
 
-	server := &http.Server{Handler: srv.Handler(), ReadHeaderTimeout: time.Minute}
+	server := &http.Server{Handler: refusingLiveKeys(srv.Handler()), ReadHeaderTimeout: time.Minute}
 	defer context.AfterFunc(ctx, func() { _ = server.Close() })()
 	if err := server.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
 		return err
@@ -69,15 +70,27 @@ func run(ctx context.Context, args []string, out io.Writer) error {
 	return printLedger(out, srv)
 }
 
+// refusingLiveKeys is for a live service that still has this server's URL in its environment.
+// It would take the samples for real results, and its journal would keep them for good.
+func refusingLiveKeys(next http.Handler) http.Handler {
+	const refusal = `{"error":{"code":"live_key_refused","message":"this is the test server, whose results are samples: ` +
+		`unset FILEVERITY_BASE_URL to reach the service, or use a test key"}}`
+	return http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
+		if !strings.Contains(r.Header.Get("Authorization"), "fv_live_") {
+			next.ServeHTTP(w, r)
+			return
+		}
+		w.Header().Set("Content-Type", "application/json")
+		w.WriteHeader(http.StatusUnauthorized)
+		_, _ = io.WriteString(w, refusal) // the client may be gone
+	})
+}
+
 func printLedger(out io.Writer, srv *fileveritytest.Server) error {
 	charges, table := srv.Charges(), tabwriter.NewWriter(out, 0, 0, 2, ' ', 0)
-	fmt.Fprintln(table, "\nroute\tid\tmode\tworkspace\tidempotency key")
+	fmt.Fprintln(table, "\nroute\tid\tworkspace\tidempotency key")
 	for _, charge := range charges {
-		mode := "test"
-		if charge.Live {
-			mode = "live"
-		}
-		fmt.Fprintf(table, "%s\t%s\t%s\t%q\t%q\n", charge.Route, charge.ID, mode, charge.Workspace, charge.IdempotencyKey)
+		fmt.Fprintf(table, "%s\t%s\t%q\t%q\n", charge.Route, charge.ID, charge.Workspace, charge.IdempotencyKey)
 	}
 	fmt.Fprintf(table, "Ledger: %d charges, %d requests\n", len(charges), len(srv.Requests()))
 	return table.Flush()

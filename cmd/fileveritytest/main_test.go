@@ -38,6 +38,11 @@ func TestItPrintsWhatToExportAndThenItsLedger(t *testing.T) {
 	}
 	assert.Greater(t, attempts, 5)
 
+	live, err := client.With(fileverity.WithAPIKey("fv_live_acme"))
+	require.NoError(t, err)
+	_, err = live.DetectText(t.Context(), fileverity.DetectTextParams{Text: "Hello."})
+	assert.ErrorContains(t, err, "unset FILEVERITY_BASE_URL")
+
 	stop()
 	ledger, err := io.ReadAll(lines)
 	require.NoError(t, err)

@@ -6,18 +6,22 @@ import (
 	"crypto/rand"
 	"time"
 
+	"github.com/fileverity/fileverity-go/internal/detach"
 	"github.com/fileverity/fileverity-go/internal/idemkey"
 )
 
 const (
-	// finishLimit bounds the write that ends a call, which goes on after the caller's context has ended.
-	finishLimit = 5 * time.Second
-	// undoLimit bounds the taking back of a first write that failed, but may have landed.
-	undoLimit = time.Second
+	// A write that holds something paid for is tried for this long, even after the caller's context has ended.
+	persistLimit = 5 * time.Second
+
+	// When Begin fails, its caller waits undoWait for the undoing. That goes on by itself for up to undoLimit.
+	undoWait  = 250 * time.Millisecond
+	undoLimit = 10 * time.Second
 )
 
 // Call is one try at an intent, from the journal's side. One goroutine uses it, in this order:
 // Prepare and SetFile if it is a submission, Begin, and Finish if Begin said [Send].
+// KeepFindings may follow those, or Read.
 type Call struct {
 	journal *Journal
 	name    Name
@@ -27,7 +31,8 @@ type Call struct {
 	id     string // marks this call's doubt
 	fileID string
 	seen   version // the entry as this call last saw it
-	sent   record  // the record under which it sent
+	sent   record  // describes what it sent
+	paid   *Answer // what it was answered with
 }
 
 // NewCall starts a call. given is the user's own key, or the zero key. timeout bounds each step before the send.
@@ -49,89 +54,86 @@ func (c *Call) Status() Status { return c.seen.status() }
 // OthersMayHaveSent reports whether the intent has a doubt besides this call's.
 func (c *Call) OthersMayHaveSent() bool { return len(c.seen.record.Doubts) > 1 }
 
-// Prepare asks about a submission before its upload, since an answer, a refusal or a recorded file id saves the upload.
-// It adds no doubt.
-func (c *Call) Prepare(ctx context.Context, req Request) (Decision, error) {
-	if err := ctx.Err(); err != nil {
-		return 0, err
-	}
-	ctx, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	var decision Decision
-	stored, err := c.journal.update(ctx, c.name, c.seen, func(r record) record {
-		r, decision = r.decide(req, c.keys, time.Now())
-		return r
-	})
-	if err == nil {
-		c.learn(stored, decision)
-	}
-	return decision, err
-}
-
-func (c *Call) learn(stored version, decision Decision) {
-	c.seen = stored
-	if decision == Send || decision == KeyExpired { // the record is about this call's request
-		c.fileID = cmp.Or(stored.record.FileID, c.fileID)
-	}
-}
-
-// UploadKey is the key for the upload of a prepared submission.
-func (c *Call) UploadKey() idemkey.Key {
-	r := c.seen.record
-	if r.state() == InDoubt {
-		// A key that was handed over has served both steps, and only it brings back the same file id.
-		return r.key()
-	}
-	// An upload leaves no doubt, so the user may still replace the file. That needs a key that changes with the file.
-	return idemkey.Key{Value: idemkey.Derive(r.Key, r.Upload)}
-}
+// FileID is the id that the submission's create must name. It is empty while the file has yet to be uploaded.
+func (c *Call) FileID() string { return c.fileID }
 
 // SetFile tells the call the id of its submission's file. Begin records it, unless another call has recorded one first.
 func (c *Call) SetFile(id string) { c.fileID = id }
 
-// FileID is the id that the submission's create must name. It is empty while the file has yet to be uploaded.
-func (c *Call) FileID() string { return c.fileID }
+// UploadKey is the key for the upload of a prepared submission.
+func (c *Call) UploadKey(req Request) idemkey.Key { return c.seen.record.uploadKey(req.upload) }
+
+// Prepare asks about a submission before its upload, since an answer, a refusal or a recorded file id saves the upload.
+// It adds no doubt.
+func (c *Call) Prepare(ctx context.Context, req Request) (Decision, error) {
+	return c.ask(ctx, req, func(r record) (stored, described record) { return r, r })
+}
 
 // Begin asks whether req may be sent. If it says [Send], the journal holds a doubt for this call.
 func (c *Call) Begin(ctx context.Context, req Request) (Decision, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
 	}
-	limited, cancel := context.WithTimeout(ctx, c.timeout)
-	defer cancel()
-	var decision Decision
-	stored, err := c.journal.update(limited, c.name, c.seen, func(r record) record {
-		now := time.Now()
-		r, decision = r.decide(req, c.keys, now)
-		if decision != Send {
-			return r
-		}
-		return r.withFile(req, c.fileID).withDoubt(doubt{Call: c.id, FirstUsed: now})
+	decision, err := c.ask(ctx, req, func(r record) (stored, described record) {
+		return r.beginning(req, c.fileID, doubt{Call: c.id, FirstUsed: time.Now()})
 	})
-	if err == nil {
-		c.learn(stored, decision)
-		c.sent = stored.record
-		return decision, nil
-	}
-
-	if stored.exists() { // the write may have landed, though nothing will be sent
-		undo, cancel := context.WithTimeout(context.WithoutCancel(ctx), undoLimit)
-		defer cancel()
-		_, _ = c.journal.update(undo, c.name, stored, c.changeFor(Result{Kind: Unbilled}))
+	if err != nil {
+		c.undoBegin(ctx)
 	}
 	return decision, err
 }
 
-// Answer is a successful answer of the service.
+// ask stores the journal's decision on req. If that is Send, onSend makes the record to store,
+// and the one that describes this call's request.
+func (c *Call) ask(ctx context.Context, req Request, onSend func(record) (stored, described record)) (Decision, error) {
+	ctx, cancel := context.WithTimeout(ctx, c.timeout)
+	defer cancel()
+	var decision Decision
+	var described record
+	stored, err := c.journal.update(ctx, c.name, c.seen, change{apply: func(r record) record {
+		r, decision = r.decide(req, c.keys, time.Now())
+		described = r
+		if decision == Send {
+			r, described = onSend(r)
+		}
+		return r
+	}})
+	if err != nil {
+		return 0, err
+	}
+	c.seen, c.sent = stored, described
+	if decision != OtherRequest {
+		c.fileID = cmp.Or(described.FileID, c.fileID)
+	}
+	return decision, nil
+}
+
+// undoBegin is for a write that failed or was abandoned. It may have landed, or may yet land,
+// and would then be a doubt about work that was never sent.
+func (c *Call) undoBegin(ctx context.Context) {
+	ctx = context.WithoutCancel(ctx)
+	waiting, cancel := context.WithTimeout(ctx, undoWait)
+	defer cancel()
+	_, _ = detach.Run(waiting, func() (version, error) { // if it fails, a doubt may stay, which is safe
+		ctx, cancel := context.WithTimeout(ctx, undoLimit)
+		defer cancel()
+		current, _ := c.journal.read(ctx, c.name) // without it, the first swap finds out
+		return c.journal.update(ctx, c.name, current, change{apply: c.ruleFor(Result{Kind: Unbilled}), fence: true})
+	}, func(version) {})
+}
+
+// Answer is a 2xx of the service.
 type Answer struct {
 	Status    int
 	RequestID string
 	Body      []byte
+	Replayed  bool
 }
 
 // Result is how the sends of a call ended.
 type Result struct {
-	Kind   ResultKind
+	Kind ResultKind
+	// Answer is set with GotAnswer and GotUnexpectedBody.
 	Answer Answer
 }
 
@@ -143,44 +145,79 @@ const (
 	MayBeBilled ResultKind = iota
 	// GotAnswer means that the expected result came.
 	GotAnswer
+	// GotUnexpectedBody means that a 2xx came whose JSON is not the expected result.
+	GotUnexpectedBody
+	// GotMismatch means that the service holds the key for another request.
+	GotMismatch
 	// Unbilled means that every send was proven unbilled.
 	Unbilled
 	// RefusedForGood is Unbilled, where sending the same request again would not help.
 	RefusedForGood
 )
 
-// Finish records how the call ended. It goes on for a few seconds after ctx has ended, since a paid answer is at stake.
-// If it fails, the intent stays in doubt, which is safe.
+// Finish records how the call ended. If it fails, the intent stays in doubt, which is safe.
 func (c *Call) Finish(ctx context.Context, result Result) error {
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), finishLimit)
-	defer cancel()
-	// A database that restarts is often back within seconds.
-	for wait := 50 * time.Millisecond; ; wait *= 2 {
-		stored, err := c.journal.update(ctx, c.name, c.seen, c.changeFor(result))
-		if err == nil {
-			c.seen = stored
-		}
-		if err == nil || wait >= finishLimit/2 {
-			return err
-		}
-		select {
-		case <-time.After(wait):
-		case <-ctx.Done():
-			return err
-		}
+	if result.Kind == GotAnswer {
+		c.paid = &result.Answer
 	}
+	return c.persist(ctx, c.ruleFor(result))
 }
 
-// changeFor is the one place that decides what becomes of the call's doubt.
-func (c *Call) changeFor(result Result) func(record) record {
+// ruleFor is the one place that decides what becomes of the call's doubt.
+func (c *Call) ruleFor(result Result) func(record) record {
 	return func(r record) record {
 		switch result.Kind {
 		case GotAnswer:
 			return r.withAnswer(c.sent, result.Answer)
 		case Unbilled, RefusedForGood:
 			return r.withoutDoubt(c.id, result.Kind == RefusedForGood)
-		default:
-			return r.withPermanentDoubt(c.id)
+		case GotUnexpectedBody:
+			r = r.withUnexpectedBody(c.sent, result.Answer)
+		case GotMismatch:
+			r = r.unbound(c.sent)
+		}
+		return r.withPermanentDoubt(c.id)
+	}
+}
+
+// Read fetches the entry, for a call that only reads an analysis. Such a call can do without the journal,
+// so this leaves it at least half of its time.
+func (c *Call) Read(ctx context.Context) (err error) {
+	limit := persistLimit
+	if deadline, ok := ctx.Deadline(); ok {
+		limit = min(limit, time.Until(deadline)/2)
+	}
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	c.seen, err = c.journal.read(ctx, c.name)
+	return err
+}
+
+// KeepFindings makes a finished analysis the intent's final answer. isItsStart tells the answer that started it.
+func (c *Call) KeepFindings(ctx context.Context, findings Answer, isItsStart func(body []byte) bool) error {
+	return c.persist(ctx, func(r record) record {
+		if c.paid != nil {
+			r = r.withAnswer(c.sent, *c.paid) // in case Finish could not
+		}
+		return r.withFindings(findings, isItsStart)
+	})
+}
+
+// persist tries a write again and again, since a database that restarts is often back within seconds.
+func (c *Call) persist(ctx context.Context, apply func(record) record) error {
+	const shortestWait, longestWait = 25 * time.Millisecond, 200 * time.Millisecond
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), persistLimit)
+	defer cancel()
+	for wait := shortestWait; ; wait = min(2*wait, longestWait) {
+		stored, err := c.journal.update(ctx, c.name, c.seen, change{apply: apply})
+		if err == nil {
+			c.seen = stored
+			return nil
+		}
+		select {
+		case <-time.After(wait):
+		case <-ctx.Done():
+			return err
 		}
 	}
 }

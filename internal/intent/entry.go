@@ -27,9 +27,11 @@ const (
 	Open     State = "open"
 	InDoubt  State = "in_doubt"
 	Answered State = "answered"
+	Erased   State = "erased"
 )
 
 // recordFormat is the version of Entry.Record. Users keep their journals, so every later release must read this one.
+// Release 0.2.0 shares it, and ignores the fields that it does not know. So no such field may be all that stops a send.
 const recordFormat = 1
 
 type storedRecord struct {
@@ -64,6 +66,9 @@ func decode(e Entry) (version, error) {
 // next returns the version that follows v and holds r.
 func (v version) next(name Name, r record, now time.Time) (version, error) {
 	e := Entry{ID: name.id, Name: name.quoted, State: r.state(), Answer: r.body}
+	if e.State == Erased {
+		e.Name = ""
+	}
 	// The revision is random, not counted, so that a late writer cannot match an entry that was pruned and made again.
 	e.Revision = 1 + rand.Int64N(math.MaxInt64)
 	switch {
@@ -71,7 +76,7 @@ func (v version) next(name Name, r record, now time.Time) (version, error) {
 		e.FirstUsed = r.firstUsed()
 	case e.State == Open || !v.exists():
 		e.FirstUsed = now
-	default: // an answer keeps the time of the send that it answers
+	default: // an answer or an erasure keeps the time of the send
 		e.FirstUsed = v.entry.FirstUsed
 	}
 	e.FirstUsed = e.FirstUsed.UTC().Truncate(time.Millisecond)

@@ -5,7 +5,9 @@
 package intent
 
 import (
+	"cmp"
 	"context"
+	"errors"
 	"iter"
 	"reflect"
 	"time"
@@ -19,7 +21,10 @@ type Store interface {
 }
 
 // Journal applies the rules to a store.
-type Journal struct{ store Store }
+type Journal struct {
+	store  Store
+	queues queues
+}
 
 // NewJournal returns the journal in store.
 func NewJournal(store Store) *Journal { return &Journal{store: store} }
@@ -32,30 +37,45 @@ func (j *Journal) read(ctx context.Context, name Name) (version, error) {
 	return decode(entry)
 }
 
-// update stores what change makes of the intent's record, and returns what is stored then.
-// It does not read first: it guesses that seen is still current, and a swap that fails brings the true version.
-// So a new intent and an answered one each cost a single request to the store.
+// change is one caller's change to a record. apply may run more than once, and on another caller's goroutine.
+type change struct {
+	apply func(record) record
+	// fence asks for a write even if apply changes nothing. The new revision makes any write that is still on its way fail.
+	fence bool
+}
+
+// write stores what changes make of the intent's record, and returns what is stored then.
 //
-// With an error, it returns the write that may have landed.
-func (j *Journal) update(ctx context.Context, name Name, seen version, change func(record) record) (version, error) {
-	for isGuess := !seen.exists(); ; isGuess = false {
-		changed := change(seen.record)
+// It does not read first. It starts from base, and a swap that fails brings the true version.
+// So a new intent and an answered one each cost a single request to the store.
+// isGuess means that base may be wrong in a way that matters, so that "nothing to change" must be checked by a read.
+func (j *Journal) write(ctx context.Context, name Name, base version, isGuess bool, changes []change) (version, error) {
+	for ; ; isGuess = false {
+		next, mustWrite := applyAll(base.record, changes)
+		var won bool
 		var err error
-		switch unchanged := reflect.DeepEqual(changed, seen.record); {
-		case unchanged && !isGuess:
-			return seen, nil
-		case unchanged:
-			seen, err = j.read(ctx, name)
+		switch {
+		case mustWrite:
+			next.Key = cmp.Or(next.Key, name.key)
+			base, won, err = j.swap(ctx, name, base, next)
+		case isGuess:
+			base, err = j.read(ctx, name)
 		default:
-			var won bool
-			if seen, won, err = j.swap(ctx, name, seen, changed); won {
-				return seen, nil
-			}
+			return base, nil
 		}
-		if err != nil {
-			return seen, err
+		if won || err != nil {
+			return base, err
 		}
 	}
+}
+
+func applyAll(r record, changes []change) (next record, mustWrite bool) {
+	next = r
+	for _, c := range changes {
+		next = c.apply(next)
+		mustWrite = mustWrite || c.fence && !r.isClosed()
+	}
+	return next, mustWrite || !reflect.DeepEqual(next, r)
 }
 
 // swap tries once to replace old with r, and returns what is stored now.
@@ -67,9 +87,11 @@ func (j *Journal) swap(ctx context.Context, name Name, old version, r record) (_
 	stored, err := j.store.Swap(ctx, old.entry.Revision, next.entry)
 	switch {
 	case err != nil:
-		return next, false, err
+		return version{}, false, err
 	case stored.Revision == next.entry.Revision:
 		return next, true, nil
+	case stored.Revision == old.entry.Revision:
+		return version{}, false, errors.New("its Swap wrote nothing, though the revision matched: check the store with fileveritytest.TestJournal")
 	case ctx.Err() != nil:
 		return version{}, false, ctx.Err()
 	}

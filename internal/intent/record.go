@@ -15,7 +15,7 @@ type record struct {
 	HandedOver bool `json:"handed_over,omitempty"`
 
 	Route string `json:"route"`
-	// Request is the hash of the POST that is billed. For a submission that is the create.
+	// Request is the hash of the POST that is billed. For a submission that is the create. See also isUnbound.
 	Request string `json:"request"`
 	// Upload is the hash of a submission's file, and FileID is the id that its upload got.
 	Upload string `json:"upload,omitempty"`
@@ -24,9 +24,31 @@ type record struct {
 	Doubts []doubt `json:"doubts,omitempty"`
 
 	// Status is the HTTP status of the answer, and is 0 until there is one.
-	Status    int    `json:"status,omitempty"`
-	RequestID string `json:"request_id,omitempty"`
-	body      []byte // stored in Entry.Answer
+	Status int `json:"status,omitempty"`
+	// UnexpectedStatus is that of a 2xx which was not the expected result. Its body is kept with the doubt.
+	UnexpectedStatus int    `json:"unexpected_status,omitempty"`
+	RequestID        string `json:"request_id,omitempty"`
+	body             []byte // stored in Entry.Answer
+	// Final is set once the answer is a finished analysis.
+	Final bool `json:"final,omitempty"`
+
+	Erased bool `json:"erased,omitempty"`
+	// Unbilled is set if the intent was erased while it was open. The query that counts spending reads it.
+	Unbilled bool `json:"unbilled,omitempty"`
+
+	history
+}
+
+// history is the part of a record that outlives a change of request.
+type history struct {
+	// RefusedFiles counts the files whose create was refused for good.
+	RefusedFiles int       `json:"refused_files,omitempty"`
+	Releases     []release `json:"releases,omitempty"`
+}
+
+// release is a doubt that a person dropped. The query that counts spending reads Sent, for the month of the charge.
+type release struct {
+	Sent time.Time `json:"sent"`
 }
 
 // doubt stands for one call whose sends may have been billed.
@@ -40,6 +62,8 @@ func oldestFirst(a, b doubt) int { return a.FirstUsed.Compare(b.FirstUsed) }
 
 func (r record) state() State {
 	switch {
+	case r.Erased:
+		return Erased
 	case r.Status != 0:
 		return Answered
 	case len(r.Doubts) > 0:
@@ -47,6 +71,13 @@ func (r record) state() State {
 	}
 	return Open
 }
+
+// isClosed reports whether nothing will ever be sent under this name again.
+func (r record) isClosed() bool { return r.state() == Answered || r.state() == Erased }
+
+// isUnbound reports whether the key was used on Route for a request that the journal does not know.
+// That is what the service's idempotency_mismatch tells.
+func (r record) isUnbound() bool { return r.Request == "" && r.state() != Open }
 
 // firstUsed is the time of the oldest doubt. Sends that were proven unbilled do not count,
 // since the service freed the key after each of them.

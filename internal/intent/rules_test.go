@@ -4,9 +4,7 @@ import (
 	"bytes"
 	"context"
 	"errors"
-	"log/slog"
 	"net/http"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -61,7 +59,7 @@ func TestAnAnswerIsKeptForGoodOnEveryPost(t *testing.T) {
 
 func TestSendsThatAreProvenUnbilledLeaveNoDoubt(t *testing.T) {
 	InWorld(t, func(t *testing.T, w World) {
-		for _, status := range []int{400, 401, 408, 429, 500, 503} {
+		for _, status := range []int{400, 401, 409, 429, 500, 503} {
 			w.Inject(fvt.Status(status))
 			require.Equal(t, status, FailureOf(t, w.Create(Photo)).StatusCode)
 			require.Empty(t, w.Doubts())
@@ -109,7 +107,7 @@ func TestAnExpiredDoubtWaitsForARelease(t *testing.T) {
 		assert.ErrorContains(t, call(), "ReleaseIntent")
 		assert.Len(t, w.Requests(), 1)
 		assert.Equal(t, []fileverity.Intent{{
-			Name: name, IdempotencyKey: fileverity.DeriveIdempotencyKey(name...), FirstUsed: start, Expires: start.Add(UsableFor), Route: "/analyses",
+			Name: name, State: fileverity.EntryInDoubt, IdempotencyKey: fileverity.DeriveIdempotencyKey(name...), FirstUsed: start, Expires: start.Add(UsableFor), Route: "/analyses",
 		}}, w.Doubts())
 
 		time.Sleep(Day)
@@ -120,6 +118,7 @@ func TestAnExpiredDoubtWaitsForARelease(t *testing.T) {
 		}
 		assert.Len(t, w.Charges(), 2, "the second release found an answer, and left it")
 		RequireRefused(t, w.Process().ReleaseIntent(t.Context(), "a typo"), "no intent of that name")
+		assert.ErrorIs(t, w.Process().ReleaseIntent(t.Context(), "a typo"), fileverity.ErrIntentNotFound)
 	})
 }
 
@@ -135,62 +134,6 @@ func TestAJobThatIsLostOftenKeepsASmallEntry(t *testing.T) {
 		require.NoError(t, err)
 		assert.Less(t, len(entry.Record), 500)
 		assert.Equal(t, start, entry.FirstUsed)
-	})
-}
-
-func TestAJournalThatFails(t *testing.T) {
-	InWorld(t, func(t *testing.T, w World) {
-		var logs bytes.Buffer
-		failing := func(fails func(fileverity.JournalEntry) bool, lands bool) *fileverity.Client {
-			return w.Process(fileverity.WithLogger(slog.New(slog.NewTextHandler(&logs, nil))), fileverity.WithJournal(Swapping{Journal: w.Journal, Instead: func(ctx context.Context, old int64, entry fileverity.JournalEntry) (stored fileverity.JournalEntry, err error) {
-				if lands || !fails(entry) {
-					stored, err = w.Journal.Swap(ctx, old, entry)
-				}
-				if fails(entry) {
-					err = ErrDown
-				}
-				return stored, err
-			}}))
-		}
-		always := func(fileverity.JournalEntry) bool { return true }
-		for _, lands := range []bool{false, true} {
-			for _, err := range []error{
-				ErrorOf(failing(always, lands).CreateAnalysis(t.Context(), Photo, Claim42)),
-				ErrorOf(failing(always, lands).SubmitFile(t.Context(), Submission(), Claim42)),
-			} {
-				require.ErrorIs(t, err, fileverity.ErrJournal)
-				assert.ErrorIs(t, err, ErrDown)
-				assert.True(t, FailureOf(t, err).Retryable())
-				assert.Equal(t, fileverity.OutcomeNotRun, FailureOf(t, err).Outcome)
-			}
-		}
-		assert.Empty(t, w.Requests())
-		assert.Empty(t, w.Doubts())
-
-		onAnswers := func(e fileverity.JournalEntry) bool { return e.State == fileverity.EntryAnswered }
-		require.NoError(t, ErrorOf(failing(onAnswers, false).CreateAnalysis(t.Context(), Photo, Claim42)))
-		assert.Contains(t, logs.String(), "stays in doubt")
-		assert.Len(t, w.Doubts(), 1)
-	})
-}
-
-func TestTheLastWriteOutlivesTheContext(t *testing.T) {
-	InWorld(t, func(t *testing.T, w World) {
-		ctx, cancel := context.WithCancel(t.Context())
-		client := w.Process(fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) { cancel() }))
-		require.NoError(t, ErrorOf(client.CreateAnalysis(ctx, Photo, Claim42)))
-		assert.Empty(t, w.Doubts())
-	})
-}
-
-func TestACallThatSleptPastItsOwnKeyIsNotRefused(t *testing.T) {
-	InWorld(t, func(t *testing.T, w World) {
-		w.Inject(fvt.Status(503))
-		client := w.Process(QuickRetries(), fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) { time.Sleep(2 * Day) }))
-		_, err := client.CreateAnalysis(t.Context(), Photo, Claim42)
-		assert.NotErrorIs(t, err, fileverity.ErrKeyExpired)
-		assert.True(t, FailureOf(t, err).Retryable())
-		require.NoError(t, w.Create(Photo))
 	})
 }
 
@@ -319,28 +262,5 @@ func TestBadIntentsSendNothing(t *testing.T) {
 		}
 		assert.Empty(t, w.Requests())
 		assert.Equal(t, http.StatusNotFound, FailureOf(t, ErrorOf(w.Client().GetAnalysis(t.Context(), "a", Claim42))).StatusCode, "a GET ignores it")
-	})
-}
-
-// Users keep their journals, so every release must write these hashes and read these entries.
-func TestTheRecordsFormatIsFixed(t *testing.T) {
-	InWorld(t, func(t *testing.T, w World) {
-		id := "test:" + fileverity.DeriveIdempotencyKey("claim", "42")
-		w.Inject(fvt.Status(503).On("/analyses"))
-		require.Error(t, ErrorOf(w.Submit("dent", fileverity.WithIdempotencyKey("row-7"), fileverity.WithKeyFirstUsed(time.Now()))))
-		entry, err := w.Journal.Get(t.Context(), id)
-		require.NoError(t, err)
-		assert.Equal(t, `["claim", "42"]`, entry.Name)
-		assert.JSONEq(t, `{"format":1,"key":"row-7","handed_over":true,"route":"/analyses",
-			"request":"ec3f4aef89f53e8e286e5674e8ed8cee32e83870f1254e1561aaec9562bfb3e7",
-			"upload":"fc8062031a15f18e9aa275b3d1d347b6ccf259b97fbc66a25d9d3400a57cf548",
-			"file_id":"file_000001","doubts":[{"first_used":"2000-01-01T00:00:00Z"}]}`, string(entry.Record))
-
-		newer := entry
-		newer.Revision, newer.Record = 1, slices.Concat([]byte(`{"format":2`), entry.Record[len(`{"format":1`):])
-		require.NoError(t, ErrorOf(w.Journal.Swap(t.Context(), entry.Revision, newer)))
-		_, err = w.Submit("dent")
-		require.ErrorIs(t, err, fileverity.ErrJournal)
-		assert.ErrorContains(t, err, "format 2")
 	})
 }

@@ -1,6 +1,7 @@
 package upload
 
 import (
+	"encoding/binary"
 	"net/http"
 	"path"
 	"slices"
@@ -18,14 +19,11 @@ var (
 )
 
 // byExtension is fixed because mime.TypeByExtension differs from host to host.
-// An entry applies only where the bytes agree with it: a JPEG named photo.heic is a JPEG.
+// An entry applies only where the bytes agree with it: a JPEG named scan.tif is a JPEG.
 var byExtension = map[string]struct {
 	contentType string
 	seenAs      []string
 }{
-	".heic": {"image/heic", seenAsMP4},
-	".heif": {"image/heif", seenAsMP4},
-	".avif": {"image/avif", seenAsMP4},
 	".tif":  {"image/tiff", seenAsBinary},
 	".tiff": {"image/tiff", seenAsBinary},
 	".svg":  {"image/svg+xml", seenAsText},
@@ -44,7 +42,34 @@ var byExtension = map[string]struct {
 	".mp4":  {"video/mp4", seenAsBinary},
 }
 
+// imageBrands has the brands that mark a file in the MP4 family as a photo, the more telling ones first.
+var imageBrands = []struct{ brand, contentType string }{
+	{"avif", "image/avif"}, {"avis", "image/avif"},
+	{"heic", "image/heic"}, {"heix", "image/heic"}, {"heim", "image/heic"}, {"heis", "image/heic"}, {"hevc", "image/heic"}, {"hevx", "image/heic"},
+	{"mif1", "image/heif"}, {"msf1", "image/heif"},
+}
+
+// imageTypeOf reads the "ftyp" box that starts such a file: its size, "ftyp", and then brands of four bytes each.
+func imageTypeOf(leading []byte) string {
+	if len(leading) < 12 || string(leading[4:8]) != "ftyp" {
+		return ""
+	}
+	end := min(int64(binary.BigEndian.Uint32(leading)), int64(len(leading)))
+	for _, image := range imageBrands {
+		for brand := range slices.Chunk(leading[8:max(end, 12)], 4) {
+			if string(brand) == image.brand {
+				return image.contentType
+			}
+		}
+	}
+	return ""
+}
+
+// detectType goes by the bytes. The name only settles what they leave open.
 func (c *Content) detectType(name string) string {
+	if image := imageTypeOf(c.leading); image != "" {
+		return image
+	}
 	detected := http.DetectContentType(c.leading)
 	mediaType, _, _ := strings.Cut(detected, ";")
 	if known := byExtension[strings.ToLower(path.Ext(name))]; slices.Contains(known.seenAs, mediaType) {

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"cmp"
 	"encoding/json"
 	"net/http"
@@ -70,6 +71,21 @@ func ParseErrorBody(body []byte) ErrorBody {
 		b.Message = Excerpt(body)
 	}
 	return b
+}
+
+// ErrorInSuccess returns the documented error code that the body of a 2xx carries, if it does. A body with an id
+// is a result whatever else it holds, since an analysis that failed may say why.
+func ErrorInSuccess(body []byte) string {
+	mentions := func(code string) bool { return bytes.Contains(body, []byte(code)) }
+	if len(body) > exchange.MaxErrorBody || !slices.ContainsFunc(documentedCodes, mentions) {
+		return "" // with no parsing, for nearly every answer
+	}
+	var result struct{ ID string }
+	code := ParseErrorBody(body).Code
+	if ReadIdentified(body, &result, &result.ID) == nil || !slices.Contains(documentedCodes, code) {
+		return ""
+	}
+	return code
 }
 
 // flatten sorts values, and the elements of those that are lists, into objects and everything else.

@@ -42,6 +42,9 @@ const (
 	Canceled
 )
 
+// IsFinished reports whether the analysis is known to have ended, well or badly.
+func (p Progress) IsFinished() bool { return p != UnknownStatus && p != Unfinished }
+
 // analysisStatuses holds the status names, all assumed.
 var analysisStatuses = map[string]Progress{
 	"queued": Unfinished, "pending": Unfinished, "processing": Unfinished, "running": Unfinished, "in_progress": Unfinished,

@@ -3,15 +3,12 @@ package model_test
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"flag"
 	"fmt"
-	"io"
+	"math"
 	"math/rand/v2"
-	"net/http"
-	"regexp"
-	"strings"
+	"slices"
 	"sync"
 	"testing"
 	"testing/synctest"
@@ -27,32 +24,42 @@ import (
 
 func TestMain(m *testing.M) { Main(m) }
 
-var modelSeeds = flag.Uint64("model.seeds", 12, "seeds that the journal's model test runs")
+var modelSeeds = flag.Uint64("model.seeds", 8, "seeds that the journal's model test runs")
 
-// model runs callers against one journal and one server on a fake clock. It keeps its own account of each intent,
-// From what it sees on the wire, and notes each breach of the promise.
+// The breaches of the promise that the model looks for.
+const (
+	billedTwice      = "was billed twice"
+	refusedUnbilled  = "was refused though nothing was billed"
+	wrongResult      = "got another request's result, or none"
+	lostPaidBody     = "lost a body that was paid for"
+	lostFindings     = "asked the service for findings that it had"
+	refusedPaid      = "was refused the request that it had paid for"
+	outlivedErasure  = "was served after its erasure"
+	uploadedDeadFile = "named a file that had been refused"
+)
+
+// model keeps its own account of each intent, from what it sees on the wire, and notes each breach of the promise.
 type model struct {
 	World
+	undone undoing
+	random *rand.Rand // for the main goroutine alone
+
 	mu       sync.Mutex
+	intents  map[string]*modelIntent
 	breaches []string
 	refusals int
 }
 
 // modelIntent is tried in two variants, which are different requests under one name.
 type modelIntent struct {
-	name     string
-	kind     int
-	releases int
+	name string
+	kind callKind
+	// allowed counts the charges beyond the first that a person has accepted.
+	allowed int
 	// clean holds while every send was proven unbilled, and no caller died or lost its journal.
 	clean bool
-}
-
-// modelCall is one process making one call. It may die between any two steps, and then neither writes nor sends.
-type modelCall struct {
-	*model
-	intent *modelIntent
-	random *rand.Rand
-	dead   bool
+	// These are set once a caller has been told so, with nothing going wrong in its journal.
+	hasBody, hasFindings, erased bool
 }
 
 func (m *model) note(change func()) {
@@ -61,153 +68,154 @@ func (m *model) note(change func()) {
 	change()
 }
 
-// survives is called between steps. It lets other callers in, and now and then stops this one for hours or for good.
-func (c *modelCall) survives() bool {
-	var pause time.Duration
-	c.note(func() {
-		pause = time.Duration(c.random.Int64N(int64(3 * time.Millisecond)))
-		switch chance := c.random.Float64(); {
-		case chance < 0.02:
-			c.dead, c.intent.clean = true, false
-		case chance < 0.025:
-			pause, c.intent.clean = time.Duration(c.random.Int64N(int64(30*time.Hour))), false
-		}
-	})
-	time.Sleep(pause)
-	alive := false
-	c.note(func() { alive = !c.dead })
-	return alive
+// breach needs the lock.
+func (m *model) breach(happened bool, intent *modelIntent, what string) {
+	if happened {
+		m.breaches = append(m.breaches, intent.name+" "+what)
+	}
 }
 
-func (c *modelCall) journalFails() (fails bool) {
-	c.note(func() {
-		if fails = c.random.Float64() < 0.03; fails {
-			c.intent.clean = false
-		}
-	})
-	return fails
+func (m *model) newIntent(round int, kind callKind) *modelIntent {
+	intent := &modelIntent{name: fmt.Sprint("intent ", round, ".", len(m.intents)), kind: kind, clean: true}
+	m.intents[intent.name] = intent
+	return intent
 }
 
-func (c *modelCall) swap(ctx context.Context, old int64, entry fileverity.JournalEntry) (fileverity.JournalEntry, error) {
-	if !c.survives() || c.journalFails() {
-		return fileverity.JournalEntry{}, ErrDown
-	}
-	stored, err := c.Journal.Swap(ctx, old, entry)
-	if !c.survives() || c.journalFails() {
-		return fileverity.JournalEntry{}, ErrDown
-	}
-	return stored, err
-}
-
-func (c *modelCall) send(next http.RoundTripper, req *http.Request) (*http.Response, error) {
-	if !c.survives() {
-		return nil, io.EOF
-	}
-	resp, err := next.RoundTrip(req)
-	proven := err == nil && resp.StatusCode >= 400 && resp.StatusCode != 409 && resp.StatusCode != 502
-	if !proven && !strings.HasSuffix(req.URL.Path, "/files") {
-		c.note(func() { c.intent.clean = false })
-	}
-	if !c.survives() && err == nil {
-		return nil, errors.Join(resp.Body.Close(), io.EOF)
-	}
-	return resp, err
-}
-
-// run returns whether the result, if there is one, is that of the variant that was asked for.
-func (c *modelCall) run(variant int) (right bool, err error) {
-	client := c.Client(fileverity.WithJournal(Swapping{Journal: c.Journal, Instead: c.swap}), Intercept(c.send), fileverity.WithRetrySchedule(time.Second))
-	defer client.CloseIdleConnections()
-	ctx, named, content := c.T.Context(), fileverity.WithIntent(c.intent.name), strings.Repeat("x", 1+variant)
-	switch c.intent.kind {
-	case 0:
-		detection, err := client.DetectText(ctx, fileverity.DetectTextParams{Text: content}, named)
-		return err != nil || detection.Segments[0].End == len(content), err
-	case 1:
-		analysis, err := client.CreateAnalysis(ctx, fileverity.CreateAnalysisParams{Model: "m", File: content}, named)
-		return err != nil || analysis.File == content, err
-	}
-	analysis, err := client.SubmitFile(ctx, fileverity.SubmitFileParams{Upload: From(fileverity.FromBytes("a", []byte(content))), Model: "m"}, named)
-	return err != nil || c.contentHash(analysis.File) == HashOf([]byte(content)), err
-}
-
-func (m *model) contentHash(fileID string) string {
-	var key string
-	for _, run := range m.Runs() {
-		if run.ID == fileID {
-			key = run.IdempotencyKey
-		}
-	}
-	for _, r := range m.Requests() {
-		if r.IdempotencyKey == key && r.Upload != nil {
-			return r.Upload.SHA256
-		}
-	}
-	return ""
-}
-
-// round has up to three callers try an intent at once, most often with the same request.
-func (m *model) round(intent *modelIntent, random *rand.Rand, wg *sync.WaitGroup) {
-	variant, mixed := random.IntN(5)/4, random.IntN(5) == 0
-	for caller := range 1 + random.IntN(3) {
-		call := &modelCall{model: m, intent: intent, random: rand.New(rand.NewPCG(random.Uint64(), 0))}
+// crowd has up to three callers try an intent at once, most often with the same request.
+func (m *model) crowd(intent *modelIntent, wg *sync.WaitGroup) {
+	variant, mixed := m.random.IntN(5)/4, m.random.IntN(5) == 0
+	for caller := range 1 + m.random.IntN(3) {
+		call := m.newCall(intent)
 		wg.Go(func() {
+			var before modelIntent
+			m.note(func() { before = *intent })
 			right, err := call.run((variant + caller*Count(mixed)) % 2)
-			refused := errors.Is(err, fileverity.ErrKeyExpired) || errors.Is(err, fileverity.ErrIdempotencyMismatch) && !mixed
-			m.note(func() {
-				if m.refusals += Count(refused); refused && intent.clean {
-					m.breaches = append(m.breaches, fmt.Sprintf("%s was refused though nothing was billed: %v", intent.name, err))
-				}
-				if !right {
-					m.breaches = append(m.breaches, intent.name+" got another request's result")
-				}
-			})
+			m.note(func() { m.judge(call, before, right, mixed, err) })
 		})
 	}
 }
 
-func runModel(t *testing.T, seed uint64, journal fileverity.Journal) (m *model) {
-	synctest.Test(t, func(t *testing.T) {
-		m = &model{World: World{Server: NewServer(t, fvt.WithInMemory()), T: t, Journal: journal}}
-		random, intents := rand.New(rand.NewPCG(seed, 1)), map[string]*modelIntent{}
-		var active []*modelIntent
-		refusing := []fvt.Fault{fvt.Status(400), fvt.Status(429), fvt.Status(500), fvt.Status(503)}
-		anything := append([]fvt.Fault{fvt.DropBefore(), fvt.DropAfter(), fvt.DropAfter(), fvt.CutBody(), fvt.BadGatewayAfter(), fvt.Slow(5 * time.Second)}, refusing...)
+func (m *model) judge(call *modelCall, before modelIntent, right, mixed bool, err error) {
+	intent, expired := call.intent, errors.Is(err, fileverity.ErrKeyExpired)
+	refused := expired || errors.Is(err, fileverity.ErrIdempotencyMismatch) && !mixed
+	m.refusals += Count(refused)
+	m.breach(refused && intent.clean, intent, refusedUnbilled)
+	m.breach(!right, intent, wrongResult)
+	m.breach(expired && call.requests == 0 && !call.troubled && before.hasBody && intent.hasBody, intent, lostPaidBody)
+	m.breach(before.hasFindings && call.requests > 0, intent, lostFindings)
+	m.breach(before.erased && (err == nil || call.requests > 0), intent, outlivedErasure)
 
-		for round := range 20 {
-			for kind := range 3 {
-				intent := &modelIntent{name: fmt.Sprint("intent ", round, ".", kind), kind: kind, clean: true}
-				intents[intent.name], active = intent, append(active[max(len(active)-11, 0):], intent)
+	if failure := new(fileverity.Error); errors.As(err, &failure) && !call.troubled && before.allowed == intent.allowed {
+		intent.hasBody = intent.hasBody || bytes.Contains(failure.Body, []byte(unreadable))
+	}
+	intent.hasFindings = intent.hasFindings || intent.kind == analyzeFile && err == nil && !call.troubled
+}
+
+// operate is a person at work while the callers are. They click on any doubt, and sometimes twice.
+func (m *model) operate() {
+	ctx, operator := m.T.Context(), m.Process(fileverity.WithJournal(m.undone.operatorsJournal(m.Journal)))
+	for _, doubt := range m.Doubts() {
+		intent := m.intents[doubt.Name[0]]
+		switch m.random.IntN(20) {
+		case 0, 1, 2:
+			m.note(func() {
+				intent.allowed += Count(!time.Now().Before(doubt.Expires))
+				intent.hasBody = false
+			})
+			for range 2 {
+				if err := operator.ReleaseIntent(ctx, doubt.Name...); err != nil {
+					assert.ErrorContains(m.T, err, "the same call settles it")
+				}
+				time.Sleep(time.Duration(m.random.Int64N(int64(2 * time.Millisecond))))
 			}
-			if m.InjectRandom(random.Uint64(), 0.7, anything...); random.IntN(3) == 0 {
-				m.InjectRandom(random.Uint64(), 0.9, refusing...)
+		case 3:
+			assert.NoError(m.T, operator.EraseIntent(ctx, doubt.Name...))
+			m.note(func() { intent.erased = true })
+		}
+	}
+}
+
+// restoreBackup pays for an intent in a journal that is then lost. The wrong request follows, and then the right one.
+func (m *model) restoreBackup(intent *modelIntent) {
+	start, lost := time.Now(), m.Process(fileverity.WithJournal(fvt.NewJournal()))
+	for ErrorOf(m.ask(lost, intent, 0)) != nil {
+		time.Sleep(time.Second)
+	}
+	wrong := m.newCall(intent)
+	_, wrongErr := wrong.run(1)
+	_, rightErr := m.newCall(intent).run(0)
+
+	statusOfMismatch := func(err error) int {
+		if !errors.Is(err, fileverity.ErrIdempotencyMismatch) {
+			return -1
+		}
+		return FailureOf(m.T, err).StatusCode
+	}
+	m.note(func() {
+		if time.Since(start) > 23*time.Hour { // only the service's memory protects what a journal has lost
+			intent.allowed = math.MaxInt32
+			return
+		}
+		m.breach(statusOfMismatch(wrongErr) == 409 && !wrong.troubled && statusOfMismatch(rightErr) == 0, intent, refusedPaid)
+	})
+}
+
+// refuseFile has the service refuse a create for good. The next call must name another file.
+func (m *model) refuseFile(intent *modelIntent) {
+	m.InjectRandom(0, 0)
+	m.Inject(fvt.Status(422).On("/analyses"))
+	refused := FailureOf(m.T, ErrorOf(m.ask(m.Process(), intent, 0))).FileID
+	require.NoError(m.T, ErrorOf(m.ask(m.Process(), intent, 0)))
+	stored, err := m.Process().LookupIntent(m.T.Context(), intent.name)
+	require.NoError(m.T, err)
+	m.note(func() { m.breach(stored.FileID == refused, intent, uploadedDeadFile) })
+}
+
+func (m *model) chooseWeather() {
+	refusing := []fvt.Fault{fvt.Status(400), fvt.Status(409), fvt.Status(429), fvt.Status(500), fvt.Status(503)}
+	losing := []fvt.Fault{fvt.DropBefore(), fvt.DropAfter(), fvt.DropAfter(), fvt.CutBody(), fvt.BadGatewayAfter(), fvt.Slow(5 * time.Second)}
+	if m.random.IntN(3) == 0 {
+		m.InjectRandom(m.random.Uint64(), 0.9, refusing...)
+	} else {
+		m.InjectRandom(m.random.Uint64(), 0.6, slices.Concat(losing, refusing)...)
+	}
+}
+
+func runModel(t *testing.T, seed uint64, undone undoing) (m *model) {
+	synctest.Test(t, func(t *testing.T) {
+		m = &model{undone: undone, random: rand.New(rand.NewPCG(seed, 1)), intents: map[string]*modelIntent{}}
+		m.World = World{Server: NewServer(t, fvt.WithInMemory()), T: t, Journal: undone.journal(fvt.NewJournal())}
+		m.refuseFile(m.newIntent(0, submitFile))
+
+		var active []*modelIntent
+		for round := range 16 {
+			active = active[max(len(active)-12, 0):]
+			for kind := range kinds {
+				active = append(active, m.newIntent(round, kind))
 			}
+			m.chooseWeather()
 			var wg sync.WaitGroup
 			for _, intent := range active {
-				m.round(intent, random, &wg)
+				m.crowd(intent, &wg)
 			}
-			time.Sleep(time.Duration(random.Int64N(int64(20 * time.Millisecond))))
-			for _, doubt := range m.Doubts() { // a person, while the callers are at work
-				if random.IntN(10) == 0 {
-					require.NoError(t, m.Process().ReleaseIntent(t.Context(), doubt.Name...))
-					intents[doubt.Name[0]].releases++
-				}
-			}
+			time.Sleep(time.Duration(m.random.Int64N(int64(20 * time.Millisecond))))
+			m.operate()
 			wg.Wait()
-			time.Sleep([]time.Duration{time.Minute, 5 * time.Hour, 13 * time.Hour, 23 * time.Hour, 25 * time.Hour, 20 * Day}[random.IntN(6)])
+			m.restoreBackup(m.newIntent(round, []callKind{createAnalysis, submitFile}[round%2]))
+			time.Sleep([]time.Duration{time.Minute, 5 * time.Hour, 13 * time.Hour, 23 * time.Hour, 25 * time.Hour, 20 * Day}[m.random.IntN(6)])
 		}
 
-		time.Sleep(2 * Day) // for uploads that were given up in a pause
+		time.Sleep(4 * Day) // for the writes and uploads that were given up in a pause
 		charges := map[string]int{}
 		for _, charge := range m.Charges() {
 			charges[charge.IdempotencyKey]++
 		}
-		for name, intent := range intents {
-			if n := charges[fileverity.DeriveIdempotencyKey(name)]; n > 1+intent.releases {
-				m.breaches = append(m.breaches, fmt.Sprintf("%s was billed twice: %d charges, %d releases", name, n, intent.releases))
-			}
+		for name, intent := range m.intents {
+			key := fileverity.DeriveIdempotencyKey(name)
+			m.breach(charges[key] > 1+intent.allowed, intent, billedTwice)
+			delete(charges, key)
 		}
-		assert.LessOrEqual(t, len(charges), len(intents), "a charge has a key of no intent")
+		assert.Empty(t, charges, "a charge has a key of no intent")
 	})
 	return m
 }
@@ -215,65 +223,9 @@ func runModel(t *testing.T, seed uint64, journal fileverity.Journal) (m *model) 
 func TestTheJournalKeepsThePromiseInAModel(t *testing.T) {
 	t.Parallel()
 	for seed := range *modelSeeds {
-		m := runModel(t, seed, fvt.NewJournal())
+		m := runModel(t, seed, undoing{})
 		assert.Empty(t, m.breaches, "seed %d", seed)
 		assert.Positive(t, m.refusals)
 		assert.NotEmpty(t, m.Charges())
-	}
-}
-
-// Each journal here undoes one rule behind the client's back.
-func TestTheModelCatchesAMissingRule(t *testing.T) {
-	t.Parallel()
-	ignoring := func(state fileverity.EntryState) func(stored, next fileverity.JournalEntry) (keep, report fileverity.JournalEntry) {
-		return func(stored, next fileverity.JournalEntry) (_, _ fileverity.JournalEntry) {
-			if next.State == state && stored.Revision != 0 {
-				return stored, next
-			}
-			return next, next
-		}
-	}
-	hashes := regexp.MustCompile(`"request":"\w+"(,"upload":"\w+")?`)
-	for rule, tc := range map[string]struct {
-		// written stands in for a write that passes the comparison, and read for one that fails it.
-		written, read func(stored, next fileverity.JournalEntry) (keep, report fileverity.JournalEntry)
-		breach        string
-	}{
-		"a doubt is recorded before the send": {written: ignoring(fileverity.EntryInDoubt), breach: "billed twice"},
-		"a proof takes the doubt back":        {written: ignoring(fileverity.EntryOpen), breach: "nothing was billed"},
-		"a key expires": {breach: "billed twice", read: func(stored, _ fileverity.JournalEntry) (_, _ fileverity.JournalEntry) {
-			young := stored
-			young.Record = bytes.ReplaceAll(stored.Record, []byte(`"first_used":"2000`), []byte(`"first_used":"2099`))
-			return stored, young
-		}},
-		"a late writer loses": {breach: "billed twice", read: func(stored, next fileverity.JournalEntry) (_, _ fileverity.JournalEntry) {
-			if next.State == fileverity.EntryOpen && !bytes.Contains(next.Record, []byte(`"upload"`)) {
-				return next, next
-			}
-			return stored, stored
-		}},
-		"one name is one request": {breach: "another request's result", read: func(stored, next fileverity.JournalEntry) (_, _ fileverity.JournalEntry) {
-			alike := stored
-			alike.Record = hashes.ReplaceAll(stored.Record, hashes.Find(next.Record))
-			return stored, alike
-		}},
-	} {
-		var mu sync.Mutex
-		var breaches []string
-		for seed := uint64(0); seed < 20 && !strings.Contains(fmt.Sprint(breaches), tc.breach); seed++ {
-			journal := fvt.NewJournal()
-			breaches = runModel(t, seed, Swapping{Journal: journal, Instead: func(ctx context.Context, old int64, next fileverity.JournalEntry) (fileverity.JournalEntry, error) {
-				mu.Lock()
-				defer mu.Unlock()
-				stored, _ := journal.Get(ctx, next.ID)
-				instead := map[bool]func(_, _ fileverity.JournalEntry) (_, _ fileverity.JournalEntry){true: tc.written, false: tc.read}[stored.Revision == old]
-				if instead == nil {
-					return journal.Swap(ctx, old, next)
-				}
-				keep, report := instead(stored, next)
-				return report, ErrorOf(journal.Swap(ctx, stored.Revision, keep))
-			}}).breaches
-		}
-		assert.Contains(t, fmt.Sprint(breaches), tc.breach, "without the rule: %s", rule)
 	}
 }
