@@ -253,7 +253,7 @@ var erased = attemptResult{code: ErrIntentErased, message: intent.ErrErased.Erro
 // journalFailed does not blame the journal for the end of the caller's context.
 func journalFailed(ctx context.Context, err error) callState {
 	if ctx.Err() != nil {
-		return callState{stop: interrupted}
+		return callState{stop: interrupted, last: attemptResult{message: "while waiting for the journal: " + err.Error()}}
 	}
 	return callState{last: attemptResult{code: ErrJournal, message: "the journal cannot be used", cause: err}}
 }

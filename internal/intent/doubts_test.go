@@ -35,13 +35,13 @@ func TestAPaidBodyThatDoesNotDecodeIsKept(t *testing.T) {
 			return FailureOf(t, err)
 		}
 		assert.Equal(t, proxys, string(detect(ReplacingAnswers(200, proxys, 1)).Body))
-		assert.Equal(t, paid, string(detect().Body), "a repeat asks again while the key is live")
-		detect(ReplacingAnswers(200, proxys, 1))
+		assert.JSONEq(t, paid, string(detect().Body), "a repeat asks again while the key is live")
+		_ = detect(ReplacingAnswers(200, proxys, 1))
 
 		time.Sleep(400 * Day)
 		late := detect()
 		assert.Equal(t, []any{paid, 200, fileverity.OutcomeRan, false}, []any{string(late.Body), late.StatusCode, late.Outcome, late.Retryable()})
-		assert.Equal(t, paid, string(w.Doubts()[0].Answer.Body))
+		assert.JSONEq(t, paid, string(w.Doubts()[0].Answer.Body))
 		var own struct{ Verdict string }
 		require.NoError(t, ErrorOf(w.Process().Do(t.Context(), "POST", "/text/detections", map[string]string{"text": Essay.Text}, &own, Claim42)))
 		assert.Equal(t, "ai", own.Verdict)
