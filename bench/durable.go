@@ -9,6 +9,7 @@ import (
 	"errors"
 	"log/slog"
 	"sync/atomic"
+	"time"
 
 	"github.com/dbos-inc/dbos-transact-golang/dbos"
 	"github.com/jackc/pgx/v5"
@@ -44,10 +45,12 @@ func openPostgres(url string) (*sql.DB, error) {
 	return stdlib.OpenDB(*config), nil
 }
 
-// byHand is the floor: one statement before the call and one after, on a pool that keeps a connection for each goroutine.
+// byHand is the floor: one statement before the call and one after, on a pool that keeps 32 connections.
 func byHand(ctx context.Context, db *sql.DB, c *fileverity.Client) (durable, error) {
+	db.SetMaxOpenConns(journalGoroutines)
 	db.SetMaxIdleConns(journalGoroutines)
-	_, err := db.ExecContext(ctx, "CREATE TABLE by_hand (name text PRIMARY KEY, first_used timestamptz DEFAULT now(), answer bytea)")
+	db.SetConnMaxIdleTime(time.Second) // the server takes only 100, from all contenders together
+	_, err := db.ExecContext(ctx, "CREATE TABLE IF NOT EXISTS by_hand (name text PRIMARY KEY, first_used timestamptz DEFAULT now(), answer bytea)")
 	return func(ctx context.Context, name string) error {
 		const before = "WITH added AS (INSERT INTO by_hand (name) VALUES ($1) ON CONFLICT DO NOTHING) SELECT answer FROM by_hand WHERE name = $1"
 		var stored []byte

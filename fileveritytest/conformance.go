@@ -31,15 +31,24 @@ type conformance struct {
 }
 
 func (c conformance) entry(id string, revision int64, state fileverity.EntryState) fileverity.JournalEntry {
-	return fileverity.JournalEntry{
+	entry := fileverity.JournalEntry{
 		ID: c.prefix + id, Revision: revision, Name: `["` + id + `"]`, State: state,
 		FirstUsed: time.UnixMilli(1_700_000_000_123).UTC(), Record: []byte(`{"z":1, "a":"\u0000"}`),
 	}
+	if state == fileverity.EntryInDoubt {
+		entry.Answer = []byte(`{"a doubt":"may keep a body"}`)
+	}
+	return entry
 }
 
 func sameEntry(a, b fileverity.JournalEntry) bool {
 	return a.ID == b.ID && a.Revision == b.Revision && a.Name == b.Name && a.State == b.State &&
 		a.FirstUsed.Equal(b.FirstUsed) && bytes.Equal(a.Record, b.Record) && bytes.Equal(a.Answer, b.Answer)
+}
+
+func describe(e fileverity.JournalEntry) string {
+	return fmt.Sprintf("{ID %q, Revision %d, Name %.60q, State %q, FirstUsed %v, Record %.60q, Answer of %d bytes %.60q}",
+		e.ID, e.Revision, e.Name, e.State, e.FirstUsed, e.Record, len(e.Answer), e.Answer)
 }
 
 // swapGives checks that Swap returns want, and that Get then does too.
@@ -50,7 +59,7 @@ func (c conformance) swapGives(what string, old int64, entry, want fileverity.Jo
 	case err != nil:
 		return fmt.Errorf("%s: %w", what, err)
 	case !sameEntry(swapped, want) || !sameEntry(got, want):
-		return fmt.Errorf("%s: Swap gave %.200v and Get gave %.200v, but both should give %.200v", what, swapped, got, want)
+		return fmt.Errorf("%s: Swap gave %s and Get gave %s, but both should give %s", what, describe(swapped), describe(got), describe(want))
 	}
 	return nil
 }
@@ -59,12 +68,21 @@ func (c conformance) keepsEntriesExactly() error {
 	entry := c.entry("exact", math.MaxInt64, fileverity.EntryAnswered)
 	entry.Name = `["hồ sơ 理赔 مطالبة 😀 ' \\ %", "` + strings.Repeat("n", 16<<10) + `"]`
 	entry.Answer = []byte("{\"b\": 12345678901234567890, \"a\":\"\\u0000\"}\x00\xff" + strings.Repeat(" ", 1<<20))
-	return c.swapGives("an entry must come back exactly", 0, entry, entry)
+	erased := c.entry("exact", 1, "erased")
+	erased.Name = ""
+	return errors.Join(
+		c.swapGives("an entry must come back exactly", 0, entry, entry),
+		c.swapGives("an erased entry must stay, and keep neither its name nor its answer", entry.Revision, erased, erased),
+		c.swapGives("a swap from 0 must not replace an erased entry", 0, entry, erased),
+	)
 }
 
 func (c conformance) swapsOnlyFromTheRightRevision() error {
-	first, second, late := c.entry("swap", 7, fileverity.EntryInDoubt), c.entry("swap", 3, fileverity.EntryAnswered), c.entry("swap", 9, fileverity.EntryOpen)
-	second.Answer, second.FirstUsed = []byte("{}"), second.FirstUsed.Add(time.Hour)
+	first := c.entry("swap", 7, fileverity.EntryInDoubt)
+	second := c.entry("swap", 3, fileverity.EntryAnswered)
+	second.Answer = []byte("{}")
+	second.FirstUsed = second.FirstUsed.Add(time.Hour)
+	late := c.entry("swap", 9, fileverity.EntryOpen)
 	return errors.Join(
 		c.swapGives("a swap from a revision, where there is no entry, must store nothing", 7, late, fileverity.JournalEntry{}),
 		c.swapGives("a swap from 0 must add an entry", 0, first, first),
@@ -109,10 +127,11 @@ func (c conformance) countIs(want int) error {
 
 func (c conformance) listsDoubts() error {
 	const writers, each = 12, 100 // more than a page, for a store that lists in pages
+	others := []fileverity.EntryState{fileverity.EntryOpen, fileverity.EntryAnswered, "erased"}
 	if err := inParallel(writers, func(writer int) (err error) {
 		state := fileverity.EntryInDoubt
-		if writer < 2 {
-			state = []fileverity.EntryState{fileverity.EntryOpen, fileverity.EntryAnswered}[writer]
+		if writer < len(others) {
+			state = others[writer]
 		}
 		for i := 0; i < each && err == nil; i++ {
 			_, err = c.journal.Swap(c.ctx, 0, c.entry(fmt.Sprint("list ", writer, " ", i), 1, state))
@@ -128,12 +147,14 @@ func (c conformance) listsDoubts() error {
 		break // a list that does not stop panics here
 	}
 
-	for _, want := range []int{(writers - 2) * each, 0} {
+	for _, want := range []int{(writers - len(others)) * each, 0} {
 		listed := 0
 		for entry, err := range c.journal.InDoubt(c.ctx) {
-			if id, ours := strings.CutPrefix(entry.ID, c.prefix); err == nil && ours && strings.HasPrefix(id, "list ") {
-				if listed++; !sameEntry(entry, c.entry(id, 1, fileverity.EntryInDoubt)) {
-					return fmt.Errorf("InDoubt gave %v, which is not a stored entry in doubt", entry)
+			id, ours := strings.CutPrefix(entry.ID, c.prefix)
+			if err == nil && ours && strings.HasPrefix(id, "list ") {
+				listed++
+				if !sameEntry(entry, c.entry(id, 1, fileverity.EntryInDoubt)) {
+					return fmt.Errorf("InDoubt gave %s, which is not a stored entry in doubt", describe(entry))
 				}
 				_, err = c.journal.Swap(c.ctx, 1, c.entry(id, 2, fileverity.EntryOpen))
 			}

@@ -52,7 +52,11 @@ func (j *memoryJournal) InDoubt(ctx context.Context) iter.Seq2[fileverity.Journa
 		j.mu.Unlock()
 		for _, id := range ids {
 			entry, err := j.Get(ctx, id)
-			if (err != nil || entry.State == fileverity.EntryInDoubt) && !yield(entry, err) || err != nil {
+			if err != nil {
+				yield(entry, err)
+				return
+			}
+			if entry.State == fileverity.EntryInDoubt && !yield(entry, nil) {
 				return
 			}
 		}

@@ -38,3 +38,18 @@ func TestConformanceCatchesALostUpdate(t *testing.T) {
 		assert.ErrorContains(t, fileveritytest.TestJournal(t.Context(), checkThenWrite{fileveritytest.NewJournal()}), "an update was lost")
 	})
 }
+
+// keepsOldAnswers never clears an answer, as an UPDATE with COALESCE would not.
+type keepsOldAnswers struct{ fileverity.Journal }
+
+func (j keepsOldAnswers) Swap(ctx context.Context, old int64, entry fileverity.JournalEntry) (fileverity.JournalEntry, error) {
+	if stored, err := j.Get(ctx, entry.ID); err == nil && entry.Answer == nil {
+		entry.Answer = stored.Answer
+	}
+	return j.Journal.Swap(ctx, old, entry)
+}
+
+func TestConformanceCatchesAnAnswerThatOutlivesItsErasure(t *testing.T) {
+	t.Parallel()
+	assert.ErrorContains(t, fileveritytest.TestJournal(t.Context(), keepsOldAnswers{fileveritytest.NewJournal()}), "an erased entry")
+}

@@ -117,7 +117,7 @@ func TestANewerTableIsRefusedByName(t *testing.T) {
 	})
 }
 
-func TestPruningKeepsDoubtsAndYoungEntries(t *testing.T) {
+func TestPruningKeepsDoubtsErasuresAndYoungEntries(t *testing.T) {
 	onBothStores(t, func(t *testing.T, source string) {
 		_, journal := mustOpen(t, source)
 		srv := newServer(t)
@@ -128,6 +128,7 @@ func TestPruningKeepsDoubtsAndYoungEntries(t *testing.T) {
 		srv.Inject(fvt.DropAfter())
 		require.Error(t, create("in doubt"))
 		require.NoError(t, create("old"))
+		require.NoError(t, errorOf(journal.Swap(t.Context(), 0, entryOf(idOf("erased"), 1, "erased"))))
 		time.Sleep(5 * time.Millisecond)
 		cutoff := time.Now().In(time.FixedZone("", -8*3600))
 		require.NoError(t, create("young"))
@@ -135,8 +136,10 @@ func TestPruningKeepsDoubtsAndYoungEntries(t *testing.T) {
 		pruned, err := journal.Prune(t.Context(), cutoff)
 		require.NoError(t, err)
 		assert.EqualValues(t, 1, pruned)
-		for name, want := range map[string]fileverity.EntryState{"in doubt": fileverity.EntryInDoubt, "old": "", "young": fileverity.EntryAnswered} {
-			entry, err := journal.Get(t.Context(), "test:"+fileverity.DeriveIdempotencyKey(name))
+		for name, want := range map[string]fileverity.EntryState{
+			"in doubt": fileverity.EntryInDoubt, "old": "", "erased": "erased", "young": fileverity.EntryAnswered,
+		} {
+			entry, err := journal.Get(t.Context(), idOf(name))
 			require.NoError(t, err)
 			assert.Equal(t, want, entry.State, name)
 		}
@@ -169,7 +172,7 @@ func TestADoubtOutlivesACrashWhereCommitsAreAsynchronous(t *testing.T) {
 	require.NoError(t, postgres.Crash())
 
 	_, journal = mustOpen(t, postgres.URL)
-	entry, err := journal.Get(t.Context(), "test:"+fileverity.DeriveIdempotencyKey("a"))
+	entry, err := journal.Get(t.Context(), idOf("a"))
 	require.NoError(t, err)
 	assert.Equal(t, fileverity.EntryInDoubt, entry.State)
 }

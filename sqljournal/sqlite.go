@@ -9,6 +9,8 @@ import (
 	"math/rand/v2"
 	"strings"
 	"time"
+
+	"github.com/fileverity/fileverity-go"
 )
 
 //go:embed sqlite.sql
@@ -20,35 +22,81 @@ func SQLite(ctx context.Context, db *sql.DB) (*Journal, error) {
 	if db == nil {
 		return nil, errNilDB
 	}
-	j := &Journal{db: db, persist: whileLocked}
-	j.writer = writer{lanes: 1, writing: map[string]bool{}, write: func(ctx context.Context, group []*swap) error {
-		return whileLocked(ctx, func() error { return writeSQLite(ctx, db, group) })
-	}}
-
-	var mode string
-	if err := whileLocked(ctx, func() error { return db.QueryRowContext(ctx, "PRAGMA journal_mode = WAL").Scan(&mode) }); err != nil {
+	s := sqlite{db}
+	if err := s.useWAL(ctx); err != nil {
 		return nil, fmt.Errorf("sqljournal: opening the database: %w", err)
 	}
-	if mode == "memory" && db.Stats().MaxOpenConnections != 1 {
-		return nil, errors.New("sqljournal: a database in memory is another one on each connection: name a file, or use fileveritytest.NewJournal")
+	tables, err := queryValue[int](ctx, s, "SELECT count(*) FROM sqlite_master WHERE name IN ('{journal}', '{format}')")
+	if err != nil {
+		return nil, fmt.Errorf("sqljournal: looking for the journal's tables: %w", err)
 	}
-	if err := j.prepare(ctx, func() error {
-		return inTransaction(ctx, db, func(t *transaction) error {
-			_, err := t.exec(sqliteSchema)
-			return err
+	return open(ctx, s, tables == 2, func() error {
+		return s.run(ctx, func(ctx context.Context, conn *sql.Conn) error {
+			t := transaction{conn: conn}
+			_, err := t.exec(ctx, sqliteSchema)
+			return t.end(ctx, err)
 		})
-	}); err != nil {
-		return nil, err
+	})
+}
+
+type sqlite struct{ db *sql.DB }
+
+// useWAL refuses a database that has no file, but for one in memory on a single connection, as tests have it.
+func (s sqlite) useWAL(ctx context.Context) error {
+	mode, err := queryValue[string](ctx, s, "PRAGMA journal_mode = WAL")
+	if err != nil || mode == "memory" && s.db.Stats().MaxOpenConnections == 1 {
+		return err
 	}
-	return j, nil
+	file, err := queryValue[string](ctx, s, "SELECT file FROM pragma_database_list WHERE name = 'main'")
+	if err == nil && (file == "" || mode == "memory") {
+		return errors.New("it is in memory or its file name is empty, so it would vanish with its connection: name a file, or use fileveritytest.NewJournal")
+	}
+	return err
+}
+
+// SQLite numbers $n by first appearance, and ?n by n.
+var sqliteDialect = strings.NewReplacer("$", "?", "{journal}", "fileverity_journal", "{format}", "fileverity_journal_format",
+	"{entry}", "id, revision, name, state, first_used, record, answer")
+
+var (
+	sqliteSelect = sqliteDialect.Replace("SELECT {entry} FROM {journal} WHERE id = $1")
+	sqliteInsert = sqliteDialect.Replace("INSERT INTO {journal} ({entry}) SELECT $1, $2, $3, $4, $5, $6, $7 WHERE $8 = 0 ON CONFLICT DO NOTHING")
+	sqliteUpdate = sqliteDialect.Replace("UPDATE {journal} SET (revision, name, state, first_used, record, answer) = ($2, $3, $4, $5, $6, $7) WHERE id = $1 AND revision = $8")
+)
+
+func (sqlite) expand(query string) string { return sqliteDialect.Replace(query) }
+func (sqlite) lanes() int                 { return 1 }
+func (s sqlite) whyNoConnection() error   { return whyNoConnection(s.db) }
+
+func (s sqlite) connect(ctx context.Context) (conn *sql.Conn, err error) {
+	ctx, cancel := context.WithTimeout(ctx, giveUpAfter)
+	defer cancel()
+	err = whileLocked(ctx, func() error { // a driver may run pragmas as it connects
+		conn, err = s.db.Conn(ctx)
+		return err
+	})
+	if errors.Is(err, context.DeadlineExceeded) {
+		return nil, fmt.Errorf("%w: %w", err, s.whyNoConnection())
+	}
+	return conn, err
+}
+
+func (s sqlite) run(ctx context.Context, statement func(context.Context, *sql.Conn) error) error {
+	conn, err := s.connect(ctx)
+	if err != nil {
+		return err
+	}
+	defer conn.Close()
+	return whileLocked(ctx, func() error { return statement(ctx, conn) })
 }
 
 // whileLocked waits for other writers. SQLite's own busy timeout would have to be set on each connection,
 // ignores the context, and sleeps for so long that a busy neighbour can starve it.
 func whileLocked(ctx context.Context, statement func() error) error {
-	for giveUp := time.Now().Add(groupTimeout); ; {
+	start := time.Now()
+	for {
 		err := statement()
-		if err == nil || !strings.Contains(err.Error(), "is locked") || time.Now().After(giveUp) {
+		if err == nil || !strings.Contains(err.Error(), "is locked") || time.Since(start) > giveUpAfter {
 			return err
 		}
 		select {
@@ -59,66 +107,90 @@ func whileLocked(ctx context.Context, statement func() error) error {
 	}
 }
 
-func writeSQLite(ctx context.Context, db *sql.DB, group []*swap) error {
-	const insert = "INSERT INTO fileverity_journal (" + columns + ") SELECT $1, $2, $3, $4, $5, $6, $7 WHERE $8 = 0 ON CONFLICT DO NOTHING"
-	const update = "UPDATE fileverity_journal SET (revision, name, state, first_used, record, answer) = ($2, $3, $4, $5, $6, $7) WHERE id = $1 AND revision = $8"
-	return inTransaction(ctx, db, func(t *transaction) (err error) {
+// get bypasses the queue, since in WAL mode a reader need not wait for a writer.
+func (s sqlite) get(ctx context.Context, _ *queue, id string) (fileverity.JournalEntry, error) {
+	return resultOf(ctx, s, func(ctx context.Context, conn *sql.Conn) (fileverity.JournalEntry, error) {
+		return getSQLite(ctx, conn, id)
+	})
+}
+
+func getSQLite(ctx context.Context, conn *sql.Conn, id string) (fileverity.JournalEntry, error) {
+	entries, err := queryEntries(ctx, conn, sqliteSelect, id)
+	if len(entries) == 0 {
+		return fileverity.JournalEntry{}, err
+	}
+	return entries[0], err
+}
+
+func (s sqlite) writeNext(q *queue) {
+	ctx := context.Background() // a group serves many callers
+	conn, err := s.connect(ctx)
+	if err != nil {
+		q.failWaiting(err, 0)
+		return
+	}
+	defer conn.Close()
+	group := q.take()
+	if len(group) == 0 {
+		return
+	}
+	stored := make(map[string]fileverity.JournalEntry, len(group))
+	err = whileLocked(ctx, func() (err error) {
+		t := transaction{conn: conn}
 		for _, s := range group {
-			statement := update
-			if s.old == 0 { // reading first keeps an answered intent from taking the write lock
-				if s.stored, err = get(ctx, t.conn, s.entry.ID); err != nil {
-					return err
-				}
-				if statement = insert; s.stored.Revision != 0 {
-					continue
-				}
-			}
-			written, err := t.exec(statement, append(valuesOf(s.entry), s.old)...)
-			if s.stored = s.entry; err == nil && written == 0 {
-				s.stored, err = get(ctx, t.conn, s.entry.ID)
-			}
-			if err != nil {
-				return err
+			if stored[s.entry.ID], err = t.swap(ctx, s.old, s.entry); err != nil {
+				break
 			}
 		}
-		return nil
+		return t.end(ctx, err)
 	})
+	if err != nil {
+		q.fail(group, err, 0)
+		return
+	}
+	q.finish(group, stored)
 }
 
 // transaction takes the write lock at its first write. A *sql.Tx cannot ask for that lock as it begins.
 type transaction struct {
-	ctx   context.Context
 	conn  *sql.Conn
 	begun bool
 }
 
-func inTransaction(ctx context.Context, db *sql.DB, work func(*transaction) error) error {
-	conn, err := db.Conn(ctx)
-	if err != nil {
-		return err
+func (t *transaction) swap(ctx context.Context, old int64, e fileverity.JournalEntry) (fileverity.JournalEntry, error) {
+	statement := sqliteUpdate
+	if old == 0 { // reading first keeps an answered intent from taking the write lock
+		stored, err := getSQLite(ctx, t.conn, e.ID)
+		if err != nil || stored.Revision != 0 {
+			return stored, err
+		}
+		statement = sqliteInsert
 	}
-	defer conn.Close()
-	t := &transaction{ctx: ctx, conn: conn}
-	if err = work(t); err == nil && t.begun {
-		_, err = conn.ExecContext(ctx, "COMMIT")
+	written, err := t.exec(ctx, statement, e.ID, e.Revision, e.Name, string(e.State), formatTime(e.FirstUsed), string(e.Record), e.Answer, old)
+	if err != nil || written > 0 {
+		return e, err
 	}
-	if err != nil && t.begun {
-		_, _ = conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") // SQLite may have done so already
-	}
-	return err
+	return getSQLite(ctx, t.conn, e.ID)
 }
 
-func (t *transaction) exec(statement string, args ...any) (rows int64, err error) {
+func (t *transaction) exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {
 	if !t.begun {
 		t.begun = true
-		// Some drivers lower synchronous by default, and a commit would then not outlive a power cut.
-		if _, err := t.conn.ExecContext(t.ctx, "PRAGMA synchronous = FULL; BEGIN IMMEDIATE"); err != nil {
+		// A commit must outlive a power cut. Some drivers lower synchronous, and on macOS only fullfsync reaches the disk.
+		if _, err := t.conn.ExecContext(ctx, "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; BEGIN IMMEDIATE"); err != nil {
 			return 0, err
 		}
 	}
-	result, err := t.conn.ExecContext(t.ctx, statement, args...)
-	if err != nil {
-		return 0, err
+	return rowsAffected(t.conn.ExecContext(ctx, statement, args...))
+}
+
+// end commits, unless the work ended in err.
+func (t *transaction) end(ctx context.Context, err error) error {
+	if err == nil && t.begun {
+		_, err = t.conn.ExecContext(ctx, "COMMIT")
 	}
-	return result.RowsAffected()
+	if err != nil && t.begun {
+		_, _ = t.conn.ExecContext(context.WithoutCancel(ctx), "ROLLBACK") // SQLite may have done so already
+	}
+	return err
 }

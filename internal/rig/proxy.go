@@ -47,7 +47,7 @@ listen api
 `
 )
 
-// Proxy is a reverse proxy that takes HTTPS, with a self-signed certificate of its own.
+// Proxy is a reverse proxy that takes HTTPS, with a self-signed certificate of its own. PgBouncer has only the Address.
 type Proxy struct {
 	Address string
 	// CertificateFile has the certificate as PEM, for a client in another process.
@@ -104,6 +104,11 @@ func startProxy(name, configFlag, config, host, upstream string) (*Proxy, error)
 	); err != nil {
 		return nil, err
 	}
+	return p.onceListening()
+}
+
+// onceListening waits for the proxy to take connections, and stops it if it does not.
+func (p *Proxy) onceListening() (*Proxy, error) {
 	for range 500 {
 		if conn, err := net.Dial("tcp", p.Address); err == nil {
 			return p, conn.Close()
@@ -111,7 +116,7 @@ func startProxy(name, configFlag, config, host, upstream string) (*Proxy, error)
 		time.Sleep(20 * time.Millisecond)
 	}
 	p.Stop()
-	return nil, fmt.Errorf("%s did not start", name)
+	return nil, fmt.Errorf("%s did not start", p.cmd.Path)
 }
 
 // Stop ends the proxy.

@@ -1,5 +1,5 @@
 // Package rig starts real servers on loopback for the tests and benchmarks of the other modules:
-// PostgreSQL, nginx and HAProxy, each from the machine's own installation and in a folder of its own.
+// PostgreSQL, PgBouncer, nginx and HAProxy, each from the machine's own installation and in a folder of its own.
 package rig
 
 import (

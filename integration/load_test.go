@@ -1,0 +1,117 @@
+//go:build unix
+
+package integration
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"testing"
+	"time"
+
+	"github.com/stretchr/testify/assert"
+	"github.com/stretchr/testify/require"
+
+	"github.com/fileverity/fileverity-go"
+	"github.com/fileverity/fileverity-go/integration/internal/crowd"
+	"github.com/fileverity/fileverity-go/internal/rig"
+	"github.com/fileverity/fileverity-go/sqljournal"
+)
+
+// distantJournal is 20 ms away, on a *sql.DB with no settings.
+func distantJournal(t *testing.T) (*rig.Relay, *sqljournal.Journal) {
+	relay := startRelay(t, rig.Started(t, rig.StartPostgres).Address, 20*time.Millisecond)
+	return relay, journalIn(t, connect(t, viaPgx, rig.PostgresURL(relay.Address)))
+}
+
+func TestTenThousandIntentsAtOnceLeaveNoDoubt(t *testing.T) {
+	const intents = 10_000
+	_, journal := distantJournal(t)
+	c := crowd.New(t, journal)
+	c.Run("", intents, intents)
+	c.AssertPaidOnce(intents)
+}
+
+func TestAnAnswerGoesBeforeNewIntents(t *testing.T) {
+	const backlog = 1000
+	db, journal := mustOpen(t, rig.Started(t, rig.StartPostgres).URL)
+	require.NoError(t, errorOf(journal.Swap(t.Context(), 0, entryOf("paid", 1, fileverity.EntryInDoubt))))
+	db.SetMaxOpenConns(1)
+	taken := hold(t, db, "SELECT 1")
+	time.AfterFunc(time.Second, func() { _ = taken.Rollback() })
+	crowd.New(t).Do(backlog+1, backlog+1, func(ctx context.Context, n int) error {
+		if n < backlog {
+			return errorOf(journal.Swap(ctx, 0, entryOf(strconv.Itoa(n), 1, fileverity.EntryInDoubt)))
+		}
+		time.Sleep(100 * time.Millisecond)
+		return errorOf(journal.Swap(ctx, 1, entryOf("paid", 2, fileverity.EntryAnswered)))
+	})
+	const writtenEarlier = "SELECT count(*) FROM fileverity_journal WHERE age(xmin) > (SELECT age(xmin) FROM fileverity_journal WHERE id = 'paid')"
+	assert.Less(t, valueOf[int](t, db, writtenEarlier), backlog/2)
+}
+
+func TestThreeHundredCallersShareOneIntent(t *testing.T) {
+	const callers = 300
+	_, journal := distantJournal(t)
+	for _, clients := range []int{1, callers} {
+		c := crowd.New(t, slices.Repeat([]fileverity.Journal{journal}, clients)...)
+		c.Do(callers, callers, func(ctx context.Context, n int) error { return c.Call(ctx, n, fmt.Sprint(clients, " clients")) })
+		c.AssertPaidOnce(1)
+	}
+}
+
+func TestSwapsOfOneEntryShareARoundTrip(t *testing.T) {
+	const callers = 300
+	relay, journal := distantJournal(t)
+	before := relay.Sends()
+	winners := make([]int64, callers)
+	crowd.New(t).Do(callers, callers, func(ctx context.Context, n int) error {
+		stored, err := journal.Swap(ctx, 0, entryOf("one", int64(n+1), fileverity.EntryInDoubt))
+		winners[n] = stored.Revision
+		return err
+	})
+	assert.Len(t, slices.Compact(winners), 1)
+	assert.Less(t, relay.Sends()-before, callers/4)
+}
+
+func TestALoneCallerCostsTwoRoundTripsOrOne(t *testing.T) {
+	relay := startRelay(t, rig.Started(t, rig.StartPostgres).Address, 0)
+	c := crowd.New(t, journalIn(t, connect(t, viaPq, rig.PostgresURL(relay.Address)+"&binary_parameters=yes"))) // it neither pings nor prepares
+	for _, want := range []int{2, 1} {
+		before := relay.Sends()
+		c.Run("", 1, 50)
+		assert.InDelta(t, want, float64(relay.Sends()-before)/50, 0.2)
+	}
+}
+
+func TestTheJournalKeepsFewConnectionsAndGivesThemBack(t *testing.T) {
+	relay := startRelay(t, rig.Started(t, rig.StartPostgres).Address, 20*time.Millisecond)
+	db := connect(t, viaPgx, rig.PostgresURL(relay.Address))
+	journal := journalIn(t, db)
+	c := crowd.New(t, journal)
+	c.Run("", 24, 600)
+	c.Do(500, 500, func(ctx context.Context, n int) error { return errorOf(journal.Get(ctx, idOf(strconv.Itoa(n)))) })
+	opened, peak := relay.Connections()
+	assert.LessOrEqual(t, peak, 16+2, "the journal's and the pool's idle ones")
+	assert.Less(t, opened, 50)
+	assert.Eventually(t, func() bool { return db.Stats().InUse == 0 }, 10*time.Second, 10*time.Millisecond)
+}
+
+func TestTheApplicationGetsItsTurnOnASmallPool(t *testing.T) {
+	relay := startRelay(t, rig.Started(t, rig.StartPostgres).Address, 4*time.Millisecond)
+	db := connect(t, viaPgxpool, rig.PostgresURL(relay.Address)+"&pool_max_conns=2")
+	c := crowd.New(t, journalIn(t, db))
+	busy, stop := context.WithCancel(t.Context())
+	c.Do(33, 33, func(ctx context.Context, n int) (err error) {
+		if n == 0 {
+			defer stop()
+			time.Sleep(500 * time.Millisecond)
+			return errorOf(db.ExecContext(ctx, "SELECT 1"))
+		}
+		for i := 0; busy.Err() == nil && err == nil; i++ {
+			err = c.Call(ctx, n, fmt.Sprint(n, " ", i))
+		}
+		return err
+	})
+}

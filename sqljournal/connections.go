@@ -1,0 +1,279 @@
+package sqljournal
+
+import (
+	"context"
+	"database/sql"
+	"database/sql/driver"
+	"errors"
+	"fmt"
+	"math/bits"
+	"slices"
+	"sync"
+	"time"
+)
+
+const (
+	// There is a lane for each laneGap that a statement takes: 2 on loopback, where groups are cheaper
+	// than more statements, 10 at 2 ms, and 16 from 3.2 ms on, where a swap should not wait for a round trip.
+	minLanes = 2
+	maxLanes = 16
+	laneGap  = 200 * time.Microsecond
+	// refusedFor is how long the journal keeps to one lane after the server has refused a connection.
+	refusedFor = 5 * time.Second
+
+	// minPatience leaves an answer time for a second attempt, within the 5 s that it has to be stored.
+	minPatience = 2 * time.Second
+
+	// defaultIdle is how many connections database/sql keeps open by default. The journal keeps further ones itself,
+	// for spareFor after their last use. After maxHold it gives them back, so that the pool's own lifetimes apply.
+	defaultIdle = 2
+	spareFor    = time.Second
+	maxHold     = time.Minute
+)
+
+// connections takes connections to PostgreSQL from the user's pool, and gets rid of those that a failover has left behind.
+type connections struct {
+	db *sql.DB
+
+	mu              sync.Mutex
+	spare           []*connection
+	typical         time.Duration // a moving average of the time that a statement takes
+	refusedAt       time.Time
+	connectTimeouts int // in a row
+
+	dropping      sync.Mutex
+	droppedIdleAt time.Time
+}
+
+type connection struct {
+	*sql.Conn
+	takenAt time.Time
+	expiry  *time.Timer // while it is spare
+}
+
+func (c *connections) whyNoConnection() error { return whyNoConnection(c.db) }
+
+func (c *connections) lanes() int {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if time.Since(c.refusedAt) < refusedFor {
+		return 1
+	}
+	return min(max(int(c.typical/laneGap), minLanes), maxLanes)
+}
+
+// patience is how long to wait for an answer. A silent connection cannot be told from a slow one, so attempts get
+// 2, 4, 2, 8, 2, 4, 2, 16 s: a slow statement gets its time, and a database that is back is soon noticed.
+func (c *connections) patience(failures int) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	doublings := min(bits.TrailingZeros(uint(failures+1)), 3)
+	return min(max(minPatience, 3*c.typical)<<doublings, giveUpAfter)
+}
+
+func (c *connections) run(ctx context.Context, statement func(context.Context, *sql.Conn) error) error {
+	start := time.Now()
+	for failures := 0; ; failures++ {
+		conn, err := c.connect(ctx)
+		retryFor := retryConnectFor(err)
+		if err == nil {
+			err = c.attempt(ctx, conn, failures, statement)
+			retryFor = retryStatementFor(err)
+		}
+		if err == nil || time.Since(start) >= retryFor {
+			return err
+		}
+		select {
+		case <-time.After(pauseAfter(failures)):
+		case <-ctx.Done():
+			return fmt.Errorf("%w: %w", ctx.Err(), err)
+		}
+	}
+}
+
+// connect returns a connection, which must be passed to attempt or to release.
+func (c *connections) connect(ctx context.Context) (*connection, error) {
+	c.mu.Lock()
+	timeouts := c.connectTimeouts
+	conn := c.takeSpare()
+	c.mu.Unlock()
+	if conn != nil {
+		return conn, nil
+	}
+
+	start := time.Now()
+	conn, err := c.fromPool(ctx, c.patience(timeouts))
+	timedOut := errors.Is(err, errNoConnection)
+	if timedOut && ctx.Err() == nil {
+		c.dropIdle(start) // pgx pings an idle connection before it gives it out, so a silent one hangs here
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch {
+	case err == nil:
+		c.connectTimeouts = 0
+	case timedOut:
+		c.connectTimeouts++
+	default:
+		c.refusedAt = time.Now()
+	}
+	return conn, err
+}
+
+func (c *connections) fromPool(ctx context.Context, limit time.Duration) (*connection, error) {
+	ctx, cancel := context.WithTimeout(ctx, limit)
+	defer cancel()
+	type result struct {
+		conn *sql.Conn
+		err  error
+	}
+	results := make(chan result)
+	go func() { // lib/pq ignores the context during its handshake
+		conn, err := c.db.Conn(ctx)
+		select {
+		case results <- result{conn, err}:
+		case <-ctx.Done():
+			if err == nil {
+				_ = conn.Close()
+			}
+		}
+	}()
+	select {
+	case r := <-results:
+		if r.err == nil {
+			return &connection{Conn: r.conn, takenAt: time.Now()}, nil
+		}
+		if !expired(ctx) {
+			return nil, r.err
+		}
+	case <-ctx.Done():
+	}
+	return nil, fmt.Errorf("%w: %w", errNoConnection, c.whyNoConnection())
+}
+
+// expired does not rely on ctx.Err alone, since a socket's deadline can pass just before the context's timer fires.
+func expired(ctx context.Context) bool {
+	deadline, _ := ctx.Deadline()
+	return ctx.Err() != nil || !time.Now().Before(deadline)
+}
+
+// attempt runs a statement once, and then releases or discards conn. It returns once its patience is over, even if the driver does not.
+func (c *connections) attempt(ctx context.Context, conn *connection, failures int, statement func(context.Context, *sql.Conn) error) error {
+	limited, cancel := context.WithTimeout(ctx, c.patience(failures))
+	defer cancel()
+	start := time.Now()
+	interrupt := interrupterOf(conn.Conn)
+	done := make(chan error, 1)
+	go func() { done <- statement(limited, conn.Conn) }()
+
+	var err error
+	select {
+	case err = <-done:
+	case <-limited.Done():
+	}
+	switch {
+	case expired(limited): // even a success is in doubt now, since a cancelled commit does not wait for a standby
+		err = errNoAnswer
+		go func() {
+			interrupt()
+			discard(conn.Conn)
+		}()
+	case connectionLost(err):
+		go endSession(conn.Conn)
+	default:
+		c.timed(time.Since(start))
+		c.release(conn)
+		return withAdvice(err)
+	}
+	if ctx.Err() == nil {
+		c.dropIdle(conn.takenAt)
+	}
+	return withAdvice(err)
+}
+
+func (c *connections) timed(took time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.typical += (took - c.typical) / 8
+}
+
+// release keeps conn only while the pool has idle ones, so it never holds what the application is waiting for.
+func (c *connections) release(conn *connection) {
+	if c.db.Stats().Idle < defaultIdle || time.Since(conn.takenAt) > maxHold {
+		_ = conn.Close()
+		return
+	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.spare = append(c.spare, conn)
+	conn.expiry = time.AfterFunc(spareFor, func() {
+		c.mu.Lock()
+		c.spare = slices.DeleteFunc(c.spare, func(other *connection) bool { return other == conn })
+		c.mu.Unlock()
+		_ = conn.Close()
+	})
+}
+
+// takeSpare returns the one that was used last, so that the others can expire, or nil. The caller holds the lock.
+func (c *connections) takeSpare() *connection {
+	for len(c.spare) > 0 {
+		last := len(c.spare) - 1
+		conn := c.spare[last]
+		c.spare = c.spare[:last]
+		if conn.expiry.Stop() {
+			return conn
+		}
+	}
+	return nil
+}
+
+// dropIdle closes the idle connections after one was lost. They lead to the same server, and finding out
+// one at a time would take minutes. It does nothing if it has run since the lost one was taken.
+func (c *connections) dropIdle(takenAt time.Time) {
+	c.dropping.Lock()
+	defer c.dropping.Unlock()
+	if c.droppedIdleAt.After(takenAt) {
+		return
+	}
+	c.droppedIdleAt = time.Now()
+
+	c.mu.Lock()
+	for conn := c.takeSpare(); conn != nil; conn = c.takeSpare() {
+		go discard(conn.Conn)
+	}
+	c.mu.Unlock()
+
+	var wg sync.WaitGroup
+	for range c.db.Stats().Idle {
+		wg.Go(func() {
+			if conn, err := c.fromPool(context.Background(), 100*time.Millisecond); err == nil {
+				go discard(conn.Conn)
+			}
+		})
+	}
+	wg.Wait()
+}
+
+// discard has database/sql close conn, and not use it again.
+func discard(conn *sql.Conn) { _ = conn.Raw(func(any) error { return driver.ErrBadConn }) }
+
+// endSession leaves a transaction open, so that pgxpool and PgBouncer close the session too, and do not hand it out again.
+func endSession(conn *sql.Conn) {
+	ctx, cancel := context.WithTimeout(context.Background(), minPatience)
+	defer cancel()
+	_, _ = conn.ExecContext(ctx, "BEGIN")
+	discard(conn)
+}
+
+// interrupterOf returns a function that ends a statement on a silent socket. pgx does so when the context ends.
+// lib/pq would keep its place in the pool until TCP gives up, but its Close may be called during a statement.
+func interrupterOf(conn *sql.Conn) (interrupt func()) {
+	interrupt = func() {}
+	_ = conn.Raw(func(raw any) error {
+		if pq, ok := raw.(driver.Conn); ok && fmt.Sprintf("%T", raw) == "*pq.conn" {
+			interrupt = func() { _ = pq.Close() }
+		}
+		return nil
+	})
+	return interrupt
+}
