@@ -242,7 +242,7 @@ func (c *call) pollUntilFinished(ctx context.Context) (last *Analysis, _ error) 
 		}
 
 		select {
-		case <-time.After(pace.next(&state)):
+		case <-time.After(pace.next()):
 		case <-ctx.Done():
 			stopped := attemptResult{response: last.Response}
 			stopped.response.StatusCode = 0 // no answer is to blame

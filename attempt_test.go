@@ -60,6 +60,12 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 	const s = time.Second
 	now := time.Now()
 	failed := attemptResult{cause: io.EOF}
+	refused := attemptResult{response: Response{StatusCode: http.StatusTooManyRequests}}
+	behindALimit := func(timeLeft time.Duration) func(*call, *retryInputs) {
+		return func(_ *call, in *retryInputs) {
+			in.deadline, in.mayBeFree, in.fastest, in.slowest = now.Add(timeLeft), true, 3*s, 20*s
+		}
+	}
 	asking := func(wait time.Duration) attemptResult {
 		return attemptResult{cause: io.EOF, hasRetryAfter: true, retryAfter: wait}
 	}
@@ -68,20 +74,23 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 		change func(*call, *retryInputs)
 		want   retryDecision
 	}{
-		"a final answer":            {callState{last: attemptResult{ok: true}}, nil, retryDecision{stop: finished, wait: 0}},
-		"the first retry":           {callState{last: failed}, nil, retryDecision{stop: notStopped, wait: 1 * s}},
-		"the third":                 {callState{last: failed, retries: 2}, nil, retryDecision{stop: notStopped, wait: 9 * s}},
-		"no fourth":                 {callState{last: failed, retries: 3}, nil, retryDecision{stop: finished, wait: 0}},
-		"retry-after":               {callState{last: asking(7 * s)}, nil, retryDecision{stop: notStopped, wait: 7 * s}},
-		"too long a retry-after":    {callState{last: asking(time.Hour)}, nil, retryDecision{stop: finished, wait: time.Hour}},
-		"its own work runs":         {callState{last: failed, retries: 3, awaitsOwnWork: true, scheduleEnded: now}, nil, retryDecision{stop: notStopped, wait: 9 * s}},
-		"and has run for too long":  {callState{last: failed, retries: 13, awaitsOwnWork: true, scheduleEnded: now.Add(-90 * s)}, nil, retryDecision{stop: finished, wait: 0}},
-		"a misfire of the throttle": {callState{last: failed, retries: 3}, func(_ *call, m *retryInputs) { m.misfired = true }, retryDecision{wait: s, free: true}},
-		"jitter":                    {callState{last: failed}, func(c *call, m *retryInputs) { c.jitter, m.chance = 1, 0.5 }, retryDecision{stop: notStopped, wait: 3 * s / 2}},
-		"a method that has no key":  {callState{last: failed}, func(c *call, _ *retryInputs) { c.Method = http.MethodDelete }, retryDecision{stop: finished, wait: 0}},
-		"the context has ended":     {callState{last: failed}, func(_ *call, m *retryInputs) { m.canceled = true }, retryDecision{stop: interrupted, wait: 0}},
-		"the deadline comes first":  {callState{last: failed}, func(_ *call, m *retryInputs) { m.deadline = now.Add(s) }, retryDecision{stop: finished, wait: 1 * s}},
-		"the key would have lapsed": {callState{last: failed}, func(c *call, _ *retryInputs) { c.key.Expires = now.Add(s) }, retryDecision{stop: expired, wait: 0}},
+		"a final answer":                    {callState{last: attemptResult{ok: true}}, nil, retryDecision{stop: finished, wait: 0}},
+		"the first retry":                   {callState{last: failed}, nil, retryDecision{stop: notStopped, wait: 1 * s}},
+		"the third":                         {callState{last: failed, retries: 2}, nil, retryDecision{stop: notStopped, wait: 9 * s}},
+		"no fourth":                         {callState{last: failed, retries: 3}, nil, retryDecision{stop: finished, wait: 0}},
+		"retry-after":                       {callState{last: asking(7 * s)}, nil, retryDecision{stop: notStopped, wait: 7 * s}},
+		"too long a retry-after":            {callState{last: asking(time.Hour)}, nil, retryDecision{stop: finished, wait: time.Hour}},
+		"its own work runs":                 {callState{last: failed, retries: 3, awaitsOwnWork: true, scheduleEnded: now}, nil, retryDecision{stop: notStopped, wait: 9 * s}},
+		"and has run for too long":          {callState{last: failed, retries: 13, awaitsOwnWork: true, scheduleEnded: now.Add(-90 * s)}, nil, retryDecision{stop: finished, wait: 0}},
+		"a free 429":                        {callState{last: refused, retries: 3}, behindALimit(time.Hour), retryDecision{wait: s, free: true}},
+		"no time for a slow success":        {callState{last: refused, refusals: 2}, behindALimit(10 * s), retryDecision{wait: 4 * s}},
+		"nor for a fast one":                {callState{last: refused, refusals: 2}, behindALimit(6 * s), retryDecision{stop: finished, wait: 4 * s}},
+		"no fresh schedule after free 429s": {callState{last: refused, refusals: 41}, nil, retryDecision{stop: finished}},
+		"jitter":                            {callState{last: failed}, func(c *call, m *retryInputs) { c.jitter, m.chance = 1, 0.5 }, retryDecision{stop: notStopped, wait: 3 * s / 2}},
+		"a method that has no key":          {callState{last: failed}, func(c *call, _ *retryInputs) { c.Method = http.MethodDelete }, retryDecision{stop: finished, wait: 0}},
+		"the context has ended":             {callState{last: failed}, func(_ *call, m *retryInputs) { m.canceled = true }, retryDecision{stop: interrupted, wait: 0}},
+		"the deadline comes first":          {callState{last: failed}, func(_ *call, m *retryInputs) { m.deadline = now.Add(s) }, retryDecision{stop: finished, wait: 1 * s}},
+		"the key would have lapsed":         {callState{last: failed}, func(c *call, _ *retryInputs) { c.key.Expires = now.Add(s) }, retryDecision{stop: expired, wait: 0}},
 	} {
 		c, at := call{Request: wire.CreateAnalysis("m", "f", nil), callSettings: callSettings{settings: defaultSettings()}}, retryInputs{now: now}
 		if tc.change != nil {

@@ -33,14 +33,14 @@ type Client struct {
 
 // shared is what a client has in common with those that [Client.With] makes of it.
 type shared struct {
-	throttle throttle.Throttle
+	throttle *throttle.Throttle
 	waits    atomic.Int64 // calls of WaitForAnalysis under way
 }
 
 // NewClient returns a client for the API key in FILEVERITY_API_KEY and, if it is set, the base URL in
 // FILEVERITY_BASE_URL. Options override both. It sends nothing; a missing key or a bad option is [ErrInvalidArgument].
 func NewClient(opts ...Option) (*Client, error) {
-	c := &Client{shared: &shared{}}
+	c := &Client{shared: &shared{throttle: throttle.New()}}
 	c.settings = defaultSettings()
 	c.rawBaseURL = cmp.Or(os.Getenv("FILEVERITY_BASE_URL"), wire.DefaultBaseURL)
 	err := c.configure(append([]Option{WithAPIKey(os.Getenv("FILEVERITY_API_KEY"))}, opts...))

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"context"
 	"errors"
-	"hash/maphash"
 	"math"
 	"math/rand/v2"
 	"net/http"
@@ -41,27 +40,29 @@ func (c *call) checkStop(ctx context.Context) stopReason {
 // callState is what a call's attempts have shown so far.
 type callState struct {
 	last attemptResult
-	// attempts counts requests, and retries counts the waits of the schedule that are used up.
-	attempts, retries int
+	// attempts counts requests, refusals counts the 429s, and retries counts the waits of the schedule that are used up.
+	attempts, refusals, retries int
 	// A call is as uncertain as its most uncertain attempt.
 	mayHaveRun, doubt bool
 	// lostSend is set by a send that may have started work. awaitsOwnWork is set once the service says that work is running.
 	lostSend, awaitsOwnWork bool
-	// The times at which the first attempt and the schedule's last one ended.
+	// The times at which the schedule's first attempt and its latest one ended.
 	firstEnded, scheduleEnded time.Time
+
+	throttle throttle.Caller
 
 	stop stopReason
 	// wait is the time until the next attempt. Once the call has stopped, it tells the caller when to come back.
 	wait time.Duration
+	// free means that the wait uses up none of the schedule.
+	free bool
 }
 
 // add takes in an attempt. scheduled is the number of waits in the call's schedule.
 func (s *callState) add(r *attemptResult, f *exchange.Facts, scheduled int) {
-	if s.attempts == 0 {
-		s.firstEnded = f.Ended
-	}
-	if s.retries == scheduled {
-		s.scheduleEnded = f.Ended
+	s.noteEnd(f.Ended, scheduled)
+	if r.rateLimited() {
+		s.refusals++
 	}
 	resent := f.Resends > 0 // net/http lost a request, and sent it again by itself
 	s.attempts += 1 + f.Resends
@@ -81,8 +82,26 @@ func (s *callState) add(r *attemptResult, f *exchange.Facts, scheduled int) {
 	}
 }
 
+// addSkip takes in an attempt that an outage made pointless. Nothing was sent, so the call is no less certain than before.
+func (s *callState) addSkip(now time.Time, retryAfter time.Duration, scheduled int) {
+	s.noteEnd(now, scheduled)
+	if s.attempts == 0 {
+		s.last = attemptResult{message: "not sent, because the service is failing all other calls"}
+	}
+	s.last.retryAfter, s.last.hasRetryAfter = retryAfter, retryAfter > 0
+}
+
+func (s *callState) noteEnd(now time.Time, scheduled int) {
+	if s.retries == 0 {
+		s.firstEnded = now
+	}
+	if s.retries <= scheduled {
+		s.scheduleEnded = now
+	}
+}
+
 func (s *callState) follow(d retryDecision) {
-	s.stop, s.wait = d.stop, d.wait
+	s.stop, s.wait, s.free = d.stop, d.wait, d.free
 	if d.stop == notStopped && !d.free {
 		s.retries++
 	}
@@ -105,15 +124,22 @@ type retryInputs struct {
 	now      time.Time
 	deadline time.Time // zero if the context has none
 	canceled bool
-	misfired bool    // the attempt was refused at a moment that the throttle chose
 	chance   float64 // from 0 to 1, for jitter
+
+	// mayBeFree marks a 429 that the throttle would not count. fastest and slowest are then the times of recent successes.
+	mayBeFree        bool
+	fastest, slowest time.Duration
+}
+
+func inputsAt(ctx context.Context, now time.Time) retryInputs {
+	deadline, _ := ctx.Deadline()
+	return retryInputs{now: now, deadline: deadline, canceled: ctx.Err() != nil, chance: rand.Float64()}
 }
 
 // retryDecision is what follows an attempt: another after wait, or the end of the call.
 type retryDecision struct {
 	stop stopReason
 	wait time.Duration
-	// free means that the next attempt uses up none of the schedule.
 	free bool
 }
 
@@ -129,58 +155,74 @@ func (c *call) decideRetry(s *callState, in retryInputs) retryDecision {
 		return retryDecision{stop: interrupted, wait: last.retryAfter}
 	}
 
-	fits := func(wait time.Duration) bool {
+	fits := func(wait, work time.Duration) bool {
 		askedTooMuch := last.hasRetryAfter && wait > c.maxRetryAfter
-		return !askedTooMuch && (in.deadline.IsZero() || wait < in.deadline.Sub(in.now))
+		return !askedTooMuch && (in.deadline.IsZero() || wait < in.deadline.Sub(in.now)-work)
 	}
-	wait, hasRetry := c.nextWait(s, in)
+	// An attempt that the deadline cuts off takes the place of one that would have finished.
+	// So a free retry needs time for the slowest recent success, and any other for the fastest.
+	wait, hasRetry := c.nextWait(last, 0)
+	free := in.mayBeFree && hasRetry && fits(wait, in.slowest)
+	if !free {
+		wait, hasRetry = c.countedWait(s, in.now)
+	}
 	switch {
-	case !hasRetry || !fits(wait):
+	case !hasRetry || !fits(wait, in.fastest):
 		return retryDecision{stop: finished, wait: wait}
 	case c.key.ExpiredAt(in.now.Add(wait)):
 		return retryDecision{stop: expired}
 	}
-	if longer := wait + time.Duration(in.chance*c.jitter*float64(wait)); fits(longer) && !last.rateLimited() {
+	if longer := wait + time.Duration(in.chance*c.jitter*float64(wait)); fits(longer, 0) && !last.rateLimited() {
 		wait = max(wait, longer)
 	}
-	return retryDecision{wait: wait, free: in.misfired}
+	return retryDecision{wait: wait, free: free}
+}
+
+// mayRetry reports whether the call has a schedule, and is safe to repeat.
+func (c *call) mayRetry() bool {
+	return len(c.schedule) > 0 && (c.Method == http.MethodGet || c.Method == http.MethodPost)
+}
+
+// nextWait returns the wait of a call that has used up that many retries, or the retry-after and false if it has none left.
+func (c *call) nextWait(last *attemptResult, used int) (wait time.Duration, hasRetry bool) {
+	hasRetry = c.mayRetry() && used < len(c.schedule)
+	if last.hasRetryAfter || !hasRetry {
+		return last.retryAfter, hasRetry
+	}
+	return c.schedule[used], true
 }
 
 // shortestOvertimeWait stands in for a last wait of 0, which would send as fast as answers come.
 const shortestOvertimeWait = 100 * time.Millisecond
 
-// nextWait returns the wait before the call's next retry, or the service's retry-after and false if it has none left.
-func (c *call) nextWait(s *callState, in retryInputs) (wait time.Duration, hasRetry bool) {
-	last := &s.last
-	switch safeToRepeat := c.Method == http.MethodGet || c.Method == http.MethodPost; {
-	case !safeToRepeat || len(c.schedule) == 0:
-		return last.retryAfter, false
-	case !in.misfired && s.retries >= len(c.schedule):
-		wait = max(last.retryAfter, cmp.Or(c.schedule[len(c.schedule)-1], shortestOvertimeWait))
-		if in.now.Add(wait).After(c.overtimeEnds(s)) {
-			return last.retryAfter, false
-		}
-		return wait, true
-	case last.hasRetryAfter:
-		return last.retryAfter, true
-	case in.misfired:
-		return c.schedule[0], true
+// countedWait is like nextWait, for a retry that is not free. It goes on into the call's overtime.
+func (c *call) countedWait(s *callState, now time.Time) (wait time.Duration, hasRetry bool) {
+	used := s.retries
+	if s.last.rateLimited() {
+		used = max(used, s.refusals-1) // a call that has tried for free does not start its schedule afresh
 	}
-	return c.schedule[s.retries], true
+	wait, hasRetry = c.nextWait(&s.last, used)
+	if hasRetry || !c.mayRetry() {
+		return wait, hasRetry
+	}
+	overtime := max(wait, cmp.Or(c.schedule[len(c.schedule)-1], shortestOvertimeWait))
+	if now.Add(overtime).After(c.overtimeEnds(s)) {
+		return wait, false
+	}
+	return overtime, true
 }
 
 var errStopped = errors.New("the call ends before its next attempt")
 
 // retry runs go-retryablehttp's loop over the call, and adds its attempts to state. A success is decoded into into.
 func (c *call) retry(ctx context.Context, state *callState, into result) {
-	caller := c.joinThrottle()
-	defer caller.Leave()
-	c.waitForThrottle(ctx, caller, state)
+	c.joinThrottle(ctx, &state.throttle)
+	defer state.throttle.Leave()
+	c.skipOutage(ctx, state)
 	if state.stop != notStopped {
 		return
 	}
 
-	var sleep time.Duration
 	loop := retryablehttp.Client{
 		// The exchange also hides the pool from the library, which would empty it after each failure.
 		HTTPClient: &http.Client{Transport: &exchange.Exchange{
@@ -193,19 +235,16 @@ func (c *call) retry(ctx context.Context, state *callState, into result) {
 			result := c.readAttempt(&facts, state.attempts, into)
 			state.add(&result, &facts, len(c.schedule))
 
-			in := retryInputs{now: facts.Ended, canceled: ctx.Err() != nil, chance: rand.Float64()}
-			in.deadline, _ = ctx.Deadline()
-			in.misfired = result.rateLimited() && caller.Misfired()
-			decision := c.decideRetry(state, in)
-			state.follow(decision)
-
-			sleep = c.tellThrottle(ctx, caller, &facts, &result, decision)
+			in := inputsAt(ctx, facts.Ended)
+			c.tellThrottle(&state.throttle, &facts, &result, &in)
+			state.follow(c.decideRetry(state, in))
 			c.observe(ctx, &facts, &result, state)
 			return state.stop == notStopped, nil
 		},
-		Backoff: func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return sleep },
+		Backoff: func(_, _ time.Duration, _ int, _ *http.Response) time.Duration { return state.wait },
 		PrepareRetry: func(*http.Request) error {
-			c.waitForThrottle(ctx, caller, state)
+			state.spread(ctx)
+			c.skipOutage(ctx, state)
 			if state.stop != notStopped {
 				return errStopped
 			}
@@ -221,60 +260,63 @@ func (c *call) retry(ctx context.Context, state *callState, into result) {
 	}
 }
 
-var requestSeed = maphash.MakeSeed()
-
-// joinThrottle makes the call known to the throttle of its API key and endpoint.
-func (c *call) joinThrottle() *throttle.Caller {
-	caller := &throttle.Caller{MaxPause: c.maxRetryAfter, Yields: c.isPoll, Request: maphash.String(requestSeed, c.Hash())}
+// joinThrottle makes the call known to the throttle of its API key, endpoint and model.
+func (c *call) joinThrottle(ctx context.Context, caller *throttle.Caller) {
+	*caller = throttle.Caller{Yields: c.isPoll}
+	caller.Deadline, _ = ctx.Deadline()
 	for _, wait := range c.schedule {
 		caller.Schedule += wait
 	}
-	c.client.shared.throttle.Join(throttle.Resource{Account: c.client.account, Name: c.Name}, caller)
-	return caller
+	c.client.shared.throttle.Join(throttle.Kind{Account: c.client.account, Endpoint: c.Name, Model: c.Model}, caller)
 }
 
-// waitForThrottle waits until the call may make an attempt, or else stops it.
-func (c *call) waitForThrottle(ctx context.Context, caller *throttle.Caller, state *callState) {
-	waitsLeft := c.schedule[min(state.retries, len(c.schedule)):]
-	if c.isPoll && len(c.schedule) > 0 {
-		waitsLeft = []time.Duration{c.maxRetryAfter}
-		if state.attempts > 0 {
-			waitsLeft[0] = time.Until(c.overtimeEnds(state))
-		}
-	}
-	var err error
-	if c.checkStop(ctx) == notStopped {
-		state.wait, err = caller.Wait(ctx, waitsLeft)
-	}
-	state.stop = c.checkStop(ctx)
-	if state.stop == notStopped && err != nil {
-		state.stop = finished
-		if state.attempts == 0 {
-			state.last = attemptResult{message: "held back, because " + err.Error()}
-		}
-	}
-}
-
-// tellThrottle reports an attempt, and returns how much of the next wait the call must sleep by itself.
-func (c *call) tellThrottle(ctx context.Context, caller *throttle.Caller, f *exchange.Facts, r *attemptResult, next retryDecision) time.Duration {
-	pause := r.retryAfter
-	if !r.hasRetryAfter && r.rateLimited() && next.wait > 0 {
-		pause = min(next.wait, c.schedule[0]) // the others need not share this call's longer waits
-	}
-	if pause > min(c.maxRetryAfter, c.client.settings.maxRetryAfter) {
-		pause = 0 // too long for this client to sit out, so it holds no other call
-	}
+// tellThrottle reports an attempt, and adds to in what the throttle makes of a 429.
+func (c *call) tellThrottle(caller *throttle.Caller, f *exchange.Facts, r *attemptResult, in *retryInputs) {
+	impatient := errors.Is(f.Err, exchange.ErrStalled) && c.attemptTimeout < c.client.settings.attemptTimeout
 	switch {
+	case f.Interrupted, f.SourceErr != nil, impatient: // the caller's own trouble says nothing of the service
 	case r.rateLimited():
-		if caller.Refused(pause) && pause >= next.wait {
-			return 0 // it waits in the queue, which keeps its place and spreads the retries
-		}
-	case f.Status != 0 && !r.broken && (f.Status < http.StatusInternalServerError && r.code != ErrServiceUnavailable || !r.retryable()):
-		caller.Served()
-	case r.retryable() && f.SourceErr == nil && !errors.Is(ctx.Err(), context.Canceled):
-		caller.Failed(pause)
+		in.mayBeFree, in.fastest, in.slowest = caller.Refused(f.Ended, r.retryAfter)
+	case r.broken, r.retryable() && !r.keyInUse():
+		caller.Failed(f.Ended, r.retryAfter)
+	default:
+		caller.Succeeded(f.Ended, f.Ended.Sub(f.Started))
 	}
-	return next.wait
+}
+
+// spread follows each wait, and keeps calls that failed together from coming back together.
+func (s *callState) spread(ctx context.Context) {
+	if s.free {
+		s.throttle.Spread(ctx)
+	} else {
+		throttle.Sleep(ctx, s.throttle.ReturnDelay())
+	}
+}
+
+// skipOutage returns when the call may make an attempt, or has stopped. In an outage most attempts are skipped,
+// and the call goes on with its schedule as if they had failed. A call that has only one attempt always makes it.
+func (c *call) skipOutage(ctx context.Context, state *callState) {
+	for {
+		if stop := c.checkStop(ctx); stop != notStopped {
+			state.follow(retryDecision{stop: stop, wait: state.last.retryAfter})
+			return
+		}
+		if !c.mayRetry() {
+			return
+		}
+		retryAfter, skip := state.throttle.Skips()
+		if !skip {
+			return
+		}
+		now := time.Now()
+		state.addSkip(now, retryAfter, len(c.schedule))
+		state.follow(c.decideRetry(state, inputsAt(ctx, now)))
+		if state.stop != notStopped {
+			return
+		}
+		throttle.Sleep(ctx, state.wait)
+		state.spread(ctx)
+	}
 }
 
 // pollPace chooses the waits between the polls of one WaitForAnalysis.
@@ -290,11 +332,11 @@ func (c *call) startPolling() *pollPace {
 
 func (p *pollPace) stop() { p.call.client.shared.waits.Add(-1) }
 
-// next returns the wait after a poll whose attempts are in state.
+// next returns the wait before the next poll. Under a rate limit, the throttle adds to it after each 429.
 //
 // Waits that began together should not poll together. So the interval is lengthened by a random share
 // that grows with their number: none for one wait, up to 5% for 11, and up to 50% from 101 on.
-func (p *pollPace) next(*callState) time.Duration {
+func (p *pollPace) next() time.Duration {
 	interval := p.interval
 	p.interval += min(interval/2, p.call.longestPoll-interval)
 	share := min(float64(p.call.client.shared.waits.Load()-1)/200, 0.5)

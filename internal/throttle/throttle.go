@@ -1,190 +1,250 @@
-// Package throttle holds a crowd of callers back from a resource that is rate limiting them or is down,
-// and lets them go on gradually, oldest first. docs/retries.md explains its pacing, with worked numbers.
+// Package throttle keeps many retrying calls from making a rate limit or an outage worse.
+// It has no queue: each call sleeps by itself, guided by a few counters that it shares with the calls of its kind.
 package throttle
 
 import (
 	"context"
-	"errors"
 	"maps"
+	"math"
+	"math/rand/v2"
 	"sync"
 	"time"
 )
 
-// The reasons for which a caller is turned away.
-var (
-	ErrTooLong = errors.New("the service asked for a pause that is too long to wait out")
-	ErrDown    = errors.New("other calls have found the service down")
+const (
+	mostFreeRefusals = 40
+	// An outage begins once outageCalls calls have failed over outageSpan, with no success between.
+	// It ends with a success, or outageLinger after the last failure.
+	outageCalls  = 200
+	outageSpan   = 2 * time.Second
+	outageLinger = 600 * time.Millisecond
+	// One attempt goes out in each probeGap of an outage, and one in each returnGap after an announced one.
+	probeGap  = 250 * time.Millisecond
+	returnGap = time.Second / 1200
+	// Successes are averaged over two spans, in seconds, since a limit may count by the second or by the minute.
+	shortSpan, longSpan = 2.0, 60.0
 )
 
-// Throttle has a gate for each resource. Its zero value is ready for use.
+// Kind names the calls that share counters.
+type Kind struct{ Account, Endpoint, Model string }
+
+// Throttle holds the counters of every kind.
 type Throttle struct {
-	mu      sync.Mutex
-	gates   map[Resource]*gate
-	sweepAt int // the number of gates at which idle ones are next dropped
+	mu      sync.Mutex // guards all counters too
+	kinds   map[Kind]*counters
+	sweepAt int // the number of kinds at which the idle ones are dropped
 }
 
-// Resource is what is limited, or goes down, as a whole.
-type Resource struct{ Account, Name string }
+// New returns a throttle that knows no call.
+func New() *Throttle { return &Throttle{kinds: map[Kind]*counters{}} }
 
-// Caller is one piece of work, over all of its tries. Only its own goroutine calls its methods.
+type counters struct {
+	// calls counts those under way, and refused those among them that have met the rate limit.
+	calls, refused int
+	// quietSince is the last success, or the moment when refused rose from 0 if that is later.
+	quietSince, lastSuccess time.Time
+	fastest, slowest        time.Duration // among recent successes
+	// The rates are successes a second as of lastSuccess. bestRate is the highest longRate since refused rose from 0.
+	shortRate, longRate, bestRate float64
+
+	// failed counts the calls that have had their first failure since lastSuccess.
+	failed                    int
+	firstFailure, lastFailure time.Time
+	retryAfter                time.Duration // of the last failure
+	nextProbe, nextReturn     time.Time
+}
+
+// Caller is one call's view of the throttle. Set its fields, and pass it to [Throttle.Join].
 type Caller struct {
-	// MaxPause is the longest pause that it sits out.
-	MaxPause time.Duration
-	// Schedule is the sum of its waits between tries. With none, an outage does not hold it.
-	Schedule time.Duration
-	// Yields puts it behind every caller that does not.
-	Yields bool
-	// Request is the same for callers that ask for the same thing.
-	Request uint64
+	Deadline time.Time     // zero if there is none
+	Schedule time.Duration // the sum of its waits
+	Yields   bool          // it is a poll, which leaves room for other calls
 
-	gate     *gate
-	born     time.Time
-	held     time.Duration // in the queue, over all of its tries
-	round    *round        // that let it through for its latest try, if one did
-	released time.Time
-	misfires int
-	// servedAtFailure is the gate's count of served tries when the caller last failed.
-	servedAtFailure int
+	mu                   *sync.Mutex
+	kind                 *counters
+	successBeforeJoining time.Time
+	refusals             int
+	firstRefusal         time.Time
+	patience             time.Duration // how long it believes in a limit that lets nothing through
+	hasFailed            bool
+	announced            bool // it is sitting out the retry-after of an outage
 }
 
-// Join makes c a caller of r. It must Leave when it is done.
-func (t *Throttle) Join(r Resource, c *Caller) {
-	now := time.Now()
+// Join counts the caller among those of its kind, until it calls Leave.
+func (t *Throttle) Join(kind Kind, c *Caller) {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	g := t.gates[r]
-	if g == nil {
-		t.sweep(now)
-		g = &gate{mu: &t.mu}
-		t.gates[r] = g
+	if len(t.kinds) >= t.sweepAt {
+		maps.DeleteFunc(t.kinds, func(_ Kind, k *counters) bool { return k.calls == 0 })
+		t.sweepAt = 2*len(t.kinds) + 1000
 	}
-	g.join(now)
-	c.gate, c.born, c.servedAtFailure = g, now, -1
+	if t.kinds[kind] == nil {
+		t.kinds[kind] = &counters{}
+	}
+	c.mu, c.kind = &t.mu, t.kinds[kind]
+	c.kind.calls++
+	c.successBeforeJoining = c.kind.lastSuccess
 }
 
-func (t *Throttle) sweep(now time.Time) {
-	if t.gates == nil {
-		t.gates = map[Resource]*gate{}
-	}
-	if len(t.gates) >= t.sweepAt {
-		maps.DeleteFunc(t.gates, func(_ Resource, g *gate) bool { return g.callers == 0 && now.Sub(g.reopens) > liftAfter })
-		t.sweepAt = 2*len(t.gates) + 64
-	}
-}
-
-// Leave ends what Join began.
+// Leave ends the call.
 func (c *Caller) Leave() {
-	c.gate.mu.Lock()
-	defer c.gate.mu.Unlock()
-	if c.gate.callers--; c.gate.callers == 0 {
-		c.gate.outage = outage{} // so that a lone caller is never held for what a crowd once met
-	}
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	c.kind.calls--
+	c.kind.refused -= min(c.refusals, 1)
 }
 
-// Wait blocks until c may try. waitsLeft are those that would follow this try: in an outage, c is held for as long as
-// they would take, and then gets ErrDown. It gets ErrTooLong as soon as a pause passes ctx's deadline or its patience.
-// With an error comes the time that is left of the pause.
-func (c *Caller) Wait(ctx context.Context, waitsLeft []time.Duration) (time.Duration, error) {
-	g := c.gate
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if c.round = nil; g.isOpen() {
-		return 0, nil
-	}
-	w := &waiter{caller: c, queued: time.Now(), ready: make(chan struct{})}
-	w.deadline, _ = ctx.Deadline()
-	g.enqueue(w)
+// Succeeded reports an attempt that got through to a working service, whatever its answer.
+func (c *Caller) Succeeded(now time.Time, took time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k := c.kind
+	// Each extreme drifts towards the new times, so that an old one is forgotten.
+	k.fastest = min(took, k.fastest+(took-k.fastest)/10)
+	k.slowest = max(took, k.slowest+(took-k.slowest)/100)
+	k.shortRate = k.faded(k.shortRate, shortSpan, now) + 1/shortSpan
+	k.longRate = k.faded(k.longRate, longSpan, now) + 1/longSpan
+	k.bestRate = max(k.bestRate, k.longRate)
+	k.lastSuccess, k.quietSince = now, now
+	k.failed = 0
+}
 
-	for !w.answered {
-		recheck := g.outage.holdFor(waitsLeft) - c.held - time.Since(w.queued)
-		if recheck <= 0 {
-			if g.outage.down {
-				w.answer(ErrDown)
-				break
-			}
-			recheck = time.Second // the queue moves, but an outage may yet stop it
+func (k *counters) faded(rate, span float64, now time.Time) float64 {
+	return rate * math.Exp(-now.Sub(k.lastSuccess).Seconds()/span)
+}
+
+// Refused reports a 429. It is free if the call is one of several behind a limit that lets some through.
+// Then it need not use up a retry, and fastest and slowest say how long recent successes took.
+func (c *Caller) Refused(now time.Time, retryAfter time.Duration) (free bool, fastest, slowest time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k := c.kind
+	if k.refused == 0 {
+		k.quietSince = now
+		k.bestRate = k.faded(k.longRate, longSpan, now)
+	}
+	if c.refusals == 0 {
+		k.refused++
+		c.firstRefusal = now
+	}
+	c.refusals++
+	c.announced = false
+	c.patience = 8 * (c.Schedule + retryAfter) // 112 s by default, which outlasts a window of a minute
+
+	alone := k.calls == 1 && k.lastSuccess.Equal(c.successBeforeJoining)
+	// Slow work or a full window may have allowed no success yet. Only a call with time to spare waits to see.
+	hopefulSince := k.lastSuccess
+	if c.Deadline.IsZero() || c.Deadline.Sub(now) > c.patience {
+		hopefulSince = k.quietSince
+	}
+	if alone || now.Sub(hopefulSince) > c.patience || c.refusals > mostFreeRefusals {
+		return false, 0, 0
+	}
+	return true, k.fastest, k.slowest
+}
+
+// Spread follows the wait after a free refusal. It sleeps for a random share of a span, so that refused calls return one by one.
+// The span is looked up again after each nap, since it shrinks as the others get through.
+func (c *Caller) Spread(ctx context.Context) {
+	start := time.Now()
+	for share := rand.Float64(); ctx.Err() == nil; {
+		span := c.span(start)
+		nap := time.Second + time.Since(start)/8
+		if rest := time.Duration(share * float64(span)); rest <= nap {
+			Sleep(ctx, rest)
+			return
 		}
-		g.mu.Unlock()
-		select {
-		case <-w.ready:
-		case <-ctx.Done():
-		case <-time.After(recheck):
-		}
-		if g.mu.Lock(); !w.answered && ctx.Err() != nil {
-			w.answer(ctx.Err())
-		}
+		Sleep(ctx, nap)
+		share -= float64(nap) / float64(span)
 	}
-	c.held += time.Since(w.queued)
-	if w.err == nil {
-		return 0, nil
-	}
-	g.release()
-	return max(time.Until(g.reopens), 0), w.err
 }
 
-// Served reports that the resource dealt with c's try.
-func (c *Caller) Served() {
-	g := c.gate
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if c.round != nil {
-		c.round.accepted++
+// span is the time that the other refused calls need to get through: 10 s for 500 at 50 a second.
+func (c *Caller) span(start time.Time) time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k, now := c.kind, time.Now()
+	if now.Sub(k.quietSince) > c.patience {
+		return 0
 	}
-	g.served++
-	g.lastServed = time.Now()
-	g.limit.served()
-	g.endOutage()
-	g.release()
+	others := float64(k.refused - 1)
+	backlog := others / max(k.faded(k.shortRate, shortSpan, now), k.bestRate, 1e-9)
+	// The rate is only a guess at first, so early refusals cost little: at most 1 s, 16 s, 81 s and so on.
+	longest := math.Pow(float64(c.refusals), 4)
+	switch {
+	case c.Yields:
+		backlog *= 3
+		longest *= min(others, 60)
+	case !c.Deadline.IsZero():
+		longest = min(longest, c.spareTime(start).Seconds())
+	}
+	// The span also grows with the call's age, or a few calls would spend all their refusals within one window.
+	age := now.Sub(c.firstRefusal).Seconds()
+	return time.Duration(min(max(backlog, age/4), longest) * float64(time.Second))
 }
 
-// maxMisfires ends a request that is always refused. It is high because the oldest caller goes first in every round,
-// and where other processes share the limit, it may find the limit used up many times in a row.
-const maxMisfires = 40
-
-// Misfired is asked once for each refusal. It reports whether that is the throttle's doing: it chose the moment, for one
-// of several callers, of whom some get through. Finding a limit takes refusals, and those should use up nobody's retries.
-func (c *Caller) Misfired() bool {
-	g := c.gate
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if c.round == nil || c.misfires == maxMisfires || g.callers == 1 || time.Since(g.lastServed) > c.MaxPause {
-		return false
-	}
-	c.misfires++
-	return true
+// spareTime is what the throttle may take of the time to the deadline: a quarter of what the work leaves.
+func (c *Caller) spareTime(now time.Time) time.Duration {
+	return (c.Deadline.Sub(now) - c.kind.slowest) / 4
 }
 
-// Refused reports that the resource told c to pause. It returns whether every caller, c too, is now held for that long.
-func (c *Caller) Refused(pause time.Duration) bool {
-	g, now := c.gate, time.Now()
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	defer g.release()
-	g.endOutage()
-	stray := g.limit.isStray(now, pause) && !now.Before(g.reopens)
-	if c.round != nil {
-		c.round.refuse(c.released, stray)
+// Failed reports an attempt that the service was unable to answer.
+func (c *Caller) Failed(now time.Time, retryAfter time.Duration) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k := c.kind
+	if k.failed == 0 {
+		k.firstFailure = now
 	}
-	if stray || pause <= 0 {
-		return false
+	if !c.hasFailed {
+		k.failed++
 	}
-	g.pauseFor(pause)
-	return true
+	k.lastFailure, k.retryAfter = now, retryAfter
+	c.hasFailed = true
+	c.announced = retryAfter > 0 && k.failed >= outageCalls
 }
 
-// Failed reports that c's try met a resource that did not work. pause is how long that is said to last, or 0.
-func (c *Caller) Failed(pause time.Duration) {
-	g := c.gate
-	g.mu.Lock()
-	defer g.mu.Unlock()
-	if c.round != nil && !c.round.recovering {
-		c.round.accepted++ // the limiter let it by
+func (k *counters) isDown() bool {
+	longEnough := k.failed >= outageCalls && k.lastFailure.Sub(k.firstFailure) >= outageSpan
+	return longEnough && time.Since(k.lastFailure) < outageLinger
+}
+
+// Skips reports whether an outage takes the caller's next attempt, and the retry-after that it would have got.
+func (c *Caller) Skips() (retryAfter time.Duration, skip bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	k := c.kind
+	if k.calls == 1 || !k.isDown() {
+		return 0, false
 	}
-	g.outage.fail(c.servedAtFailure != g.served, g.callers, c.Request)
-	c.servedAtFailure = g.served
-	if g.outage.down {
-		g.outage.announced = max(g.outage.announced, pause)
-		g.pauseFor(pause)
+	if now := time.Now(); !now.Before(k.nextProbe) {
+		k.nextProbe = now.Add(probeGap)
+		return 0, false
 	}
-	g.release()
+	c.announced = k.retryAfter > 0
+	return k.retryAfter, true
+}
+
+// ReturnDelay is how much longer to wait after a retry-after, so that calls which were told the same end do not all return at once.
+func (c *Caller) ReturnDelay() time.Duration {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if !c.announced || c.kind.isDown() {
+		return 0
+	}
+	now := time.Now()
+	delay := max(c.kind.nextReturn.Sub(now), 0)
+	c.kind.nextReturn = now.Add(delay + returnGap)
+	if !c.Deadline.IsZero() {
+		return min(delay, c.spareTime(now))
+	}
+	return delay
+}
+
+// Sleep returns after d, or as soon as ctx ends.
+func Sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
+	}
 }

@@ -2,204 +2,217 @@ package weather_test
 
 import (
 	"context"
-	"fmt"
-	"math"
+	"math/rand/v2"
 	"net/http"
-	"slices"
-	"strconv"
 	"sync"
-	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/jarcoal/httpmock"
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
 	"github.com/fileverity/fileverity-go"
+	fvt "github.com/fileverity/fileverity-go/fileveritytest"
 	. "github.com/fileverity/fileverity-go/internal/apitest"
 )
 
-// A limiter returns 0 to serve a request that arrives at now, or else the time until it would.
-type limiter func(now time.Duration) time.Duration
-
-func fixedWindow(size int, phase time.Duration) limiter {
-	var window time.Duration
-	var used int
-	return func(now time.Duration) time.Duration {
-		if w := (now + phase).Truncate(time.Second); w != window {
-			window, used = w, 0
-		}
-		if used++; used <= size {
-			return 0
-		}
-		return window + time.Second - now - phase
-	}
-}
-
-func slidingWindow(size int) limiter {
-	var served []time.Duration
-	return func(now time.Duration) time.Duration {
-		if n := len(served); n >= size && now-served[n-size] < time.Second {
-			return served[n-size] + time.Second - now
-		}
-		served = append(served, now)
-		return 0
-	}
-}
-
-func tokenBucket(rate, size float64) limiter {
-	tokens, last := size, time.Duration(0)
-	return func(now time.Duration) time.Duration {
-		tokens, last = min(size, tokens+(now-last).Seconds()*rate), now
-		if tokens < 1 {
-			return time.Duration((1-tokens)/rate*float64(time.Second)) + 1
-		}
-		tokens--
-		return 0
-	}
-}
-
-func limited(limit limiter, latency time.Duration, rejections *atomic.Int32) httpmock.Responder {
-	var mu sync.Mutex
-	start := time.Now()
-	return func(req *http.Request) (*http.Response, error) {
-		time.Sleep(latency / 2)
-		mu.Lock()
-		wait := limit(time.Since(start))
-		mu.Unlock()
-		time.Sleep(latency / 2)
-		if wait == 0 {
-			return Created()(req)
-		}
-		rejections.Add(1)
-		return Answer(429, SlowDown, "Retry-After", strconv.Itoa(int(math.Ceil(wait.Seconds()))))(req)
-	}
-}
-
-// The clock is simulated, so the bounds on time say nothing of this machine's speed.
-func TestACrowdGetsThroughALimitOf50ASecond(t *testing.T) {
+func TestALoneCallerKeepsItsScheduleCallAfterCall(t *testing.T) {
 	t.Parallel()
-	for latency, slack := range map[time.Duration]time.Duration{time.Millisecond: 0, 20 * time.Millisecond: 0, 100 * time.Millisecond: 4 * time.Second} {
-		for name, tc := range map[string]struct {
-			limit  limiter
-			within time.Duration
-		}{
-			"fixed window":     {fixedWindow(50, 0), 12 * time.Second},
-			"late in a window": {fixedWindow(50, 700*time.Millisecond), 12 * time.Second},
-			"sliding window":   {slidingWindow(50), 12 * time.Second},
-			"bucket of 50":     {tokenBucket(50, 50), 12 * time.Second},
-			"bucket of 5":      {tokenBucket(50, 5), 22 * time.Second},
-		} {
-			t.Run(fmt.Sprint(name, " at ", latency), func(t *testing.T) {
-				t.Parallel()
-				synctest.Test(t, func(t *testing.T) {
-					var rejections atomic.Int32
-					m, start := NewMock(t, Answers(limited(tc.limit, latency, &rejections))), time.Now()
-					assert.Zero(t, Crowd(t.Context(), m.Client, 250, 2))
-					t.Logf("%s, %d rejections", time.Since(start).Round(10*time.Millisecond), rejections.Load())
-					assert.LessOrEqual(t, time.Since(start), tc.within+slack)
-					assert.Less(t, rejections.Load(), int32(450))
-				})
+	for _, status := range []int{503, 429} {
+		synctest.Test(t, func(t *testing.T) {
+			m := NewMock(t, Answers(Created(), Answer(status, "")))
+			require.NoError(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo)))
+			for call := range 250 { // more than it takes to make an outage
+				require.Error(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo)))
+				at := float64(14 * call)
+				require.Equal(t, Seconds(at, at+1, at+5, at+14), m.Sent[1+4*call:])
+			}
+
+			start, before := time.Now(), len(m.Sent)
+			require.Error(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo, QuickRetries())))
+			assert.Len(t, m.Sent, before+4)
+			assert.Equal(t, 3*ms, time.Since(start))
+		})
+	}
+}
+
+func TestNoFirstAttemptIsHeldForARateLimit(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(weather{work: 20 * ms, limit: fixedWindow(10, time.Minute, 0), retryAfter: true})
+		client := newClient(t, s)
+		var wg sync.WaitGroup
+		wg.Go(func() { assert.Zero(t, Crowd(t.Context(), client, 50, 1)) })
+		time.Sleep(time.Second)
+
+		failure := FailureOf(t, ErrorOf(client.CreateAnalysis(Timeout(t, time.Second), Photo)))
+		assert.Equal(t, []any{429, 1, 59 * time.Second}, []any{failure.StatusCode, failure.Attempts, failure.RetryAfter})
+		wg.Wait()
+	})
+}
+
+func TestACallThatIsAlwaysRefusedEnds(t *testing.T) {
+	t.Parallel()
+	t.Run("after 40 free refusals, while others get through", func(t *testing.T) {
+		calls := steady(1, 2*time.Hour, 0)
+		calls[0].doomed = true
+		r := condition{weather: weather{work: 20 * ms, doomedStatus: http.StatusTooManyRequests}, calls: calls}.run(t, sdk)
+		assert.Equal(t, 1, r.failed)
+		assert.Equal(t, 41, FailureOf(t, r.calls[0].err).Attempts)
+	})
+	t.Run("after about two minutes, if none does", func(t *testing.T) {
+		r := condition{weather: weather{random429: 1}, calls: steady(500, time.Second, 0)}.run(t, sdk)
+		assert.Equal(t, 500, r.failed)
+		assert.Less(t, r.took, 150*time.Second)
+		assert.Less(t, r.requestsPerCall(), 6.0)
+	})
+	t.Run("on its schedule, if none does and its deadline is near", func(t *testing.T) {
+		r := condition{weather: weather{random429: 1}, calls: steady(500, time.Second, time.Minute)}.run(t, sdk)
+		assert.Equal(t, 14*time.Second+4*roundTrip, r.median)
+	})
+}
+
+func TestASpreadEndsWithItsContext(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		client, start := newClient(t, newService(weather{limit: fixedWindow(1, time.Minute, 0)})), time.Now()
+		ctx, cancel := context.WithCancel(t.Context())
+		time.AfterFunc(30*time.Second, cancel)
+		assert.Equal(t, 99, Crowd(ctx, client, 100, 1))
+		assert.Equal(t, 30*time.Second, time.Since(start))
+	})
+}
+
+// inOutage runs test once the client has seen the service fail for 3 s. Calls with the usual model go on arriving meanwhile.
+func inOutage(t *testing.T, failure reply, test func(*testing.T, *fileverity.Client)) {
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(weather{outage: outage{until: time.Hour, reply: failure}})
+		client := newClient(t, s, fileverity.WithJournal(fvt.NewJournal()))
+		ctx, cancel := context.WithCancel(t.Context())
+		var wg sync.WaitGroup
+		wg.Go(func() {
+			for ; ctx.Err() == nil; time.Sleep(10 * ms) {
+				wg.Go(func() { Crowd(ctx, client, 1, 1) })
+			}
+		})
+		time.Sleep(3*time.Second + 5*ms) // between two arrivals, so that the probes fall to those
+		test(t, client)
+		cancel()
+		wg.Wait()
+	})
+}
+
+func TestACallThatAnOutageSkipsSaysSoAndLeavesNoDoubt(t *testing.T) {
+	t.Parallel()
+	for name, tc := range map[string]struct {
+		failure          reply
+		deadline         time.Duration
+		took, retryAfter time.Duration
+	}{
+		"broken connections":    {reply{}, time.Hour, 14 * time.Second, 0},
+		"a retry-after":         {reply{503, 2}, time.Hour, 6 * time.Second, 2 * time.Second},
+		"a deadline":            {reply{}, 3 * time.Second, time.Second, 4 * time.Second},
+		"a long retry-after":    {reply{503, 600}, time.Hour, 0, 10 * time.Minute},
+		"no time for any retry": {unavailable, 500 * ms, 0, time.Second},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			inOutage(t, tc.failure, func(t *testing.T, client *fileverity.Client) {
+				start := time.Now()
+				failure := FailureOf(t, ErrorOf(client.CreateAnalysis(Timeout(t, tc.deadline), Photo, Claim42)))
+				assert.Equal(t, tc.took, time.Since(start))
+				assert.Equal(t, tc.retryAfter, failure.RetryAfter)
+				assert.Equal(t, []any{0, fileverity.OutcomeNotRun, true}, []any{failure.Attempts, failure.Outcome, failure.Retryable()})
+				assert.ErrorContains(t, failure, "not sent")
+				for intent, err := range client.IntentsInDoubt(t.Context()) {
+					assert.Fail(t, "an intent is in doubt", "%v %v", intent, err)
+				}
 			})
-		}
+		})
 	}
 }
 
-func TestNoCallSpendsItsRetriesOnALongQueue(t *testing.T) {
+func TestAnOutageSkipsOnlyCallsOfItsKind(t *testing.T) {
 	t.Parallel()
-	for _, rate := range []int{1, 5, 20} {
-		for _, latency := range []time.Duration{time.Millisecond, 200 * time.Millisecond} {
-			for kind, limit := range []limiter{slidingWindow(rate), fixedWindow(rate, 300*time.Millisecond), tokenBucket(float64(rate), float64(rate)), tokenBucket(float64(rate), 1)} {
-				synctest.Test(t, func(t *testing.T) {
-					m := NewMock(t, Answers(limited(limit, latency, new(atomic.Int32))))
-					assert.Zero(t, Crowd(t.Context(), m.Client, 200, 1), "%d a second at %s, limiter %d", rate, latency, kind)
+	inOutage(t, unavailable, func(t *testing.T, client *fileverity.Client) {
+		with := func(opt fileverity.Option) *fileverity.Client {
+			derived, err := client.With(opt)
+			require.NoError(t, err)
+			return derived
+		}
+		attempts := func(_ any, err error) int { return FailureOf(t, err).Attempts }
+		brief := func() context.Context { return Timeout(t, 500*ms) }
+		assert.Zero(t, attempts(with(fileverity.WithAPIKey(SecretKey)).CreateAnalysis(brief(), OtherPhoto)), "the same key")
+		assert.Equal(t, 1, attempts(with(fileverity.WithAPIKey("fv_live_other")).CreateAnalysis(brief(), Photo)), "another key")
+		assert.Equal(t, 1, attempts(client.CreateAnalysis(brief(), fileverity.CreateAnalysisParams{Model: "other", File: "file_1"})), "another model")
+		assert.Equal(t, 1, attempts(client.CancelAnalysis(brief(), "a")), "another endpoint")
+		assert.Equal(t, 1, attempts(client.CreateAnalysis(brief(), Photo, fileverity.WithRetrySchedule())), "no retries")
+	})
+}
+
+func TestShortAttemptTimeoutsMakeNoOutage(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		client := newClient(t, newService(weather{work: 20 * time.Second}))
+		var wg sync.WaitGroup
+		for range 500 {
+			wg.Go(func() {
+				assert.Error(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo, fileverity.WithAttemptTimeout(time.Second))))
+			})
+			time.Sleep(10 * ms)
+		}
+		start := time.Now()
+		assert.Zero(t, Crowd(t.Context(), client, 10, 1))
+		assert.Equal(t, 20*time.Second, time.Since(start))
+		wg.Wait()
+	})
+}
+
+func TestAHangIsAnOutageOnceAttemptsTimeOut(t *testing.T) {
+	t.Parallel()
+	hang := outage{until: time.Hour, takes: time.Hour}
+	r := condition{weather: weather{outage: hang}, calls: steady(50, 120*time.Second, 0)}.run(t, sdk)
+	var late int
+	for _, at := range r.arrivals {
+		late += Count(100*time.Second < at && at < 120*time.Second)
+	}
+	t.Logf("%.3f requests a call, once it is noticed", float64(late)/(20*50))
+	assert.LessOrEqual(t, late, 20*50*15/100)
+}
+
+func TestWaitsOutlastAnOutageThatSkipsTheirPolls(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		s := newService(weather{finished: true, outage: outage{until: 100 * time.Second, reply: unavailable}})
+		client := newClient(t, s)
+		var wg sync.WaitGroup
+		for range 1000 {
+			wg.Go(func() { assert.NoError(t, ErrorOf(client.WaitForAnalysis(t.Context(), "a"))) })
+			time.Sleep(10 * ms)
+		}
+		wg.Wait()
+		assert.Less(t, len(s.arrivals), 2500, "unskipped, each wait would send 14")
+	})
+}
+
+func TestWaitsForFinishedAnalysesGetThroughALimit(t *testing.T) {
+	t.Parallel()
+	for name, w := range map[string]weather{"a window": {limit: fixedWindow(50, time.Second, 0)}, "a bucket": {limit: bucket(5, 50)}, "a fifth at random": {random429: 0.2}} {
+		synctest.Test(t, func(t *testing.T) {
+			w.work, w.finished = 20*ms, true
+			s := newService(w)
+			client := newClient(t, s)
+			var wg sync.WaitGroup
+			for range 2000 {
+				wg.Go(func() {
+					ctx := withCall(t.Context(), &call{dice: *rand.NewPCG(rand.Uint64(), 0)})
+					assert.NoError(t, ErrorOf(client.WaitForAnalysis(ctx, "a")))
 				})
 			}
-		}
-	}
-}
-
-func TestCallsWaitTogetherAndGoOldestFirst(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		m := NewMock(t, Answers(Answer(429, SlowDown, "Retry-After", "10"), Created().Delay(time.Minute)))
-		var wg sync.WaitGroup
-		for _, key := range []string{"a", "b", "c", "d"} {
-			wg.Go(func() {
-				assert.NoError(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo, fileverity.WithIdempotencyKey(key))))
-			})
-			time.Sleep(time.Second)
-		}
-		wg.Go(func() {
-			assert.NoError(t, ErrorOf(m.CancelAnalysis(t.Context(), "x", fileverity.WithIdempotencyKey("other"))))
+			wg.Wait()
+			t.Logf("%s: %s, %d requests", name, time.Since(s.start), len(s.arrivals))
+			assert.Less(t, time.Since(s.start), 3*time.Minute, name)
 		})
-		wg.Wait()
-		assert.Equal(t, []string{"a", "other", "a", "b", "c", "d"}, m.Keys)
-		assert.Equal(t, Seconds(0, 4, 10), m.Sent[:3], "another endpoint is not held")
-		assert.Len(t, slices.Compact(m.Sent), 6, "they go one after another")
-
-		start := time.Now()
-		assert.Zero(t, Crowd(t.Context(), m.Client, 100, 1))
-		assert.Equal(t, time.Minute, time.Since(start), "the throttle has lifted")
-	})
-}
-
-func TestAHeldCallObeysItsOwnLimits(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		m, start := NewMock(t, Answers(Answer(429, SlowDown, "Retry-After", "60"), Created())), time.Now()
-		require.Error(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo, fileverity.WithRetrySchedule())))
-
-		for _, err := range []error{
-			ErrorOf(m.CreateAnalysis(Timeout(t, time.Second), Photo)),
-			ErrorOf(m.CreateAnalysis(t.Context(), Photo, fileverity.WithMaxRetryAfter(time.Second))),
-		} {
-			failure := FailureOf(t, err)
-			assert.Equal(t, []any{time.Minute, fileverity.OutcomeNotRun, true, 0}, []any{failure.RetryAfter, failure.Outcome, failure.Retryable(), failure.Attempts})
-		}
-		ctx, cancel := context.WithCancel(t.Context())
-		time.AfterFunc(time.Second, cancel)
-		require.ErrorIs(t, ErrorOf(m.CreateAnalysis(ctx, Photo)), context.Canceled)
-		assert.Equal(t, time.Second, time.Since(start))
-
-		_, err := m.CreateAnalysis(t.Context(), Photo, fileverity.WithIdempotencyKey("k"), fileverity.WithKeyFirstUsed(time.Now().Add(time.Second-UsableFor)))
-		require.ErrorIs(t, err, fileverity.ErrKeyExpired)
-		assert.Len(t, m.Sent, 1)
-		require.NoError(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo)))
-	})
-}
-
-func TestAVeryLongRetryAfterHoldsNoOtherCall(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		m := NewMock(t, Answers(Answer(429, SlowDown, "Retry-After", "3600"), Created()))
-		assert.Equal(t, time.Hour, FailureOf(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo))).RetryAfter)
-		require.NoError(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo)))
-		assert.Equal(t, Seconds(0, 0), m.Sent)
-	})
-}
-
-func TestAQueueThatNeverMovesIsGivenUp(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		m, start := NewMock(t, Answers(Answer(429, SlowDown, "Retry-After", "5").Delay(10*time.Millisecond))), time.Now()
-		assert.Equal(t, 500, Crowd(t.Context(), m.Client, 500, 1))
-		assert.Less(t, time.Since(start), 3*(2*time.Minute), "three waits, each no longer than the longest")
-	})
-}
-
-func TestOnlyClientsWithTheSameKeyShareAThrottle(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		m := NewMock(t, Answers(Answer(429, SlowDown, "Retry-After", "60"), Created()))
-		require.Error(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo, fileverity.WithRetrySchedule())))
-		for _, key := range []string{"fv_live_other", SecretKey} {
-			client, err := m.With(fileverity.WithAPIKey(key))
-			require.NoError(t, err)
-			require.NoError(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo)))
-		}
-		assert.Equal(t, Seconds(0, 0, 60), m.Sent)
-	})
+	}
 }

@@ -1,286 +1,167 @@
-// Package weather_test runs crowds of calls through outages and rate limits, on a fake clock.
+// Package weather_test runs crowds of calls through outages and rate limits, and compares the client with plain retries.
+// The tests run on a fake clock, so their bounds on time say nothing of this machine's speed.
+// With -v they print the figures of docs/performance.md.
 package weather_test
 
 import (
-	"io"
-	"math"
+	"fmt"
 	"math/rand/v2"
-	"net"
 	"net/http"
-	"slices"
-	"strconv"
-	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 	"testing"
 	"testing/synctest"
 	"time"
 
-	"github.com/jarcoal/httpmock"
 	"github.com/stretchr/testify/assert"
-	"github.com/stretchr/testify/require"
 
-	"github.com/fileverity/fileverity-go"
 	. "github.com/fileverity/fileverity-go/internal/apitest"
 )
 
 func TestMain(m *testing.M) { Main(m) }
 
-// These tests run on a fake clock, so their bounds on time say nothing of this machine's speed.
-// With -v they print the figures of docs/performance.md.
+var unavailable = reply{status: http.StatusServiceUnavailable}
 
-const unavailable = `{"error":{"code":"service_unavailable"}}`
-
-type finishedCall struct {
-	started, took time.Duration
-	err           error
+// steady returns calls that arrive at random for that long.
+func steady(perSecond float64, length, deadline time.Duration) []call {
+	return newCalls(rand.New(rand.NewPCG(1, 2)), int(perSecond*length.Seconds()), perSecond, deadline)
 }
 
-// traffic starts 200 calls a second for that long, and returns when all have ended.
-func traffic(t *testing.T, client *fileverity.Client, length time.Duration) (calls []finishedCall, failed int) {
-	calls, start := make([]finishedCall, length/(5*time.Millisecond)), time.Now()
-	var wg sync.WaitGroup
-	for i := range calls {
-		wg.Go(func() {
-			began := time.Now()
-			_, err := client.CreateAnalysis(t.Context(), Photo)
-			calls[i] = finishedCall{began.Sub(start), time.Since(began), err}
-		})
-		time.Sleep(5 * time.Millisecond)
+// trafficLength is short in CI, and five minutes along with many seeds.
+func trafficLength() time.Duration {
+	if *seeds >= 1000 {
+		return 5 * time.Minute
 	}
-	wg.Wait()
-	for _, call := range calls {
-		failed += Count(call.err != nil)
-	}
-	return calls, failed
+	return 20 * time.Second
 }
 
-// weather is a client for a service 20 ms away, that answers as respond says for the time since the start.
-func weather(t *testing.T, respond func(since time.Duration) httpmock.Responder) (client *fileverity.Client, sent func() []time.Duration) {
-	var mu sync.Mutex
-	var times []time.Duration
-	start := time.Now()
-	client = NewClient(t, "https://fileverity.invalid", Intercept(func(_ http.RoundTripper, req *http.Request) (*http.Response, error) {
-		mu.Lock()
-		times = append(times, time.Since(start))
-		responder := respond(time.Since(start))
-		mu.Unlock()
-		time.Sleep(20 * time.Millisecond)
-		return responder(req)
-	}))
-	return client, func() []time.Duration { return times }
-}
-
-func downFor(length time.Duration, failure httpmock.Responder) func(time.Duration) httpmock.Responder {
-	return func(since time.Duration) httpmock.Responder {
-		if since < length {
-			return failure
-		}
-		return Created()
-	}
-}
-
-func busiest(times []time.Duration, span time.Duration) (most int) {
-	for i, from := range times {
-		end, _ := slices.BinarySearch(times, from+span)
-		most = max(most, end-i)
-	}
-	return most
-}
-
-var outages = map[string]httpmock.Responder{
-	"503":                    Answer(503, unavailable),
-	"503 with retry-after 1": Answer(503, unavailable, "Retry-After", "1"),
-	"refused connections":    httpmock.NewErrorResponder(&net.OpError{Op: "dial", Err: syscall.ECONNREFUSED}),
-}
-
-func simulate(t *testing.T, name string, test func(*testing.T)) {
-	t.Run(name, func(t *testing.T) {
-		t.Parallel()
-		synctest.Test(t, test)
-	})
-}
-
-func TestWeatherALongOutageHoldsTheCrowd(t *testing.T) {
+func TestConditionsThatTripAQueue(t *testing.T) {
 	t.Parallel()
-	for name, failure := range outages {
-		simulate(t, name, func(t *testing.T) {
-			client, sent := weather(t, downFor(time.Hour, failure))
-			calls, _ := traffic(t, client, time.Minute)
-			t.Logf("%.3f requests for each call", float64(len(sent()))/float64(len(calls)))
-			assert.Less(t, len(sent()), len(calls)/10)
-			for _, call := range calls {
-				if failure := FailureOf(t, call.err); failure.Attempts == 0 {
-					require.Equal(t, fileverity.OutcomeNotRun, failure.Outcome)
-					require.True(t, failure.Retryable())
-					require.Equal(t, 14*time.Second, call.took)
-				}
-			}
-
-			before, start := len(sent()), time.Now()
-			require.Error(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo)))
-			assert.Len(t, sent(), before+4, "a lone caller has its own schedule again")
-			assert.Less(t, time.Since(start), 15*time.Second)
-		})
+	oneDoomedASecond := steady(21, trafficLength(), 0)
+	for i := 0; i < len(oneDoomedASecond); i += 21 {
+		oneDoomedASecond[i].doomed = true
 	}
-	simulate(t, "a hang", func(t *testing.T) {
-		client, sent := weather(t, downFor(time.Hour, Hang))
-		traffic(t, client, 110*time.Second)
-		noticed, _ := slices.BinarySearch(sent(), 91*time.Second)
-		ended, _ := slices.BinarySearch(sent(), 110*time.Second)
-		t.Logf("%.3f requests for each call, once it is noticed", float64(ended-noticed)/(19*200))
-		assert.Less(t, ended-noticed, 19*200/10)
-	})
-}
-
-func TestWeatherAShortOutageFailsNoCall(t *testing.T) {
-	t.Parallel()
-	for name, failure := range outages {
-		simulate(t, name, func(t *testing.T) {
-			client, _ := weather(t, downFor(10*time.Second, failure))
-			_, failed := traffic(t, client, 20*time.Second)
-			assert.Zero(t, failed)
-		})
+	// Each of 20 callers gives up after 1 s, and calls again. After 30 s of that come 100 patient calls.
+	impatient := steady(20, 35*time.Second, time.Second)
+	for i := 600; i < len(impatient); i++ {
+		impatient[i].deadline = 0
 	}
-}
 
-func TestWeatherAnOutageThatNobodyProbesCostsNoLastRetry(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		client, _ := weather(t, downFor(10*time.Second, Answer(503, unavailable)))
-		var wg sync.WaitGroup
-		wg.Go(func() { assert.Zero(t, Crowd(t.Context(), client, 19, 1)) })
-		time.Sleep(6 * time.Second) // they are in their last wait when a twentieth fails, and leaves
-		require.Error(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo, fileverity.WithRetrySchedule())))
-		wg.Wait()
-	})
-}
-
-func TestWeatherAnAnnouncedOutageIsSatOut(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		client, sent := weather(t, func(since time.Duration) httpmock.Responder {
-			return downFor(time.Minute, Answer(503, unavailable, "Retry-After", strconv.Itoa(int(math.Ceil(60-since.Seconds())))))(since)
-		})
-		calls, failed := traffic(t, client, 70*time.Second)
-		t.Logf("%d requests in the busiest second", busiest(sent(), time.Second))
-		assert.Zero(t, failed)
-		assert.LessOrEqual(t, busiest(sent(), time.Second), 2000)
-		assert.Less(t, len(sent()), len(calls)+50)
-	})
-}
-
-func TestWeatherStrayRefusalsHoldNobody(t *testing.T) {
-	t.Parallel()
-	requests, random := 0, rand.New(rand.NewPCG(1, 2))
-	for name, refuses := range map[string]func() bool{
-		"every 20th": func() bool { requests++; return requests%20 == 1 },
-		"at random":  func() bool { return random.IntN(20) == 0 },
+	for name, cond := range map[string]condition{
+		"3 s of 503s, then 600 ms of work": {
+			weather: weather{work: 600 * ms, outage: outage{until: 3 * time.Second, reply: unavailable}},
+			calls:   steady(200, trafficLength(), 5*time.Second),
+		},
+		"180 a second under a bucket of 20 at 200": {
+			weather: weather{work: 20 * ms, limit: bucket(20, 200), retryAfter: true},
+			calls:   steady(180, trafficLength(), 5*time.Second),
+		},
+		"35 a second under 10 at a time": {
+			weather: weather{work: 200 * ms, limit: atATime(10, 200*ms), retryAfter: true},
+			calls:   steady(35, trafficLength(), 0),
+		},
+		"one a second always gets a 429": {
+			weather: weather{work: 20 * ms, doomedStatus: http.StatusTooManyRequests, retryAfter: true},
+			calls:   oneDoomedASecond,
+		},
+		"impatient neighbours on slow work": {weather: weather{work: 20 * time.Second}, calls: impatient},
 	} {
-		simulate(t, name, func(t *testing.T) {
-			start := time.Now()
-			client, _ := weather(t, func(time.Duration) httpmock.Responder {
-				if refuses() {
-					return Answer(429, SlowDown, "Retry-After", "1")
-				}
-				return Created()
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			ours, plain := cond.run(t, sdk), cond.run(t, plainRetries)
+			t.Logf("of %d calls, %d fail against %d; the median is %s against %s", len(cond.calls), ours.failed, plain.failed, ours.median, plain.median)
+			// An outage is seen to end up to 600 ms late, which may cost the calls of that time their last attempt.
+			allowed := plain.failed
+			if cond.outage.until > 0 {
+				allowed += 150
+			}
+			assert.LessOrEqual(t, ours.failed, allowed)
+			assert.LessOrEqual(t, ours.median, plain.median)
+		})
+	}
+}
+
+func TestALongOutageCostsFewRequests(t *testing.T) {
+	t.Parallel()
+	for name, failure := range map[string]reply{"503": unavailable, "503 with retry-after 1": {http.StatusServiceUnavailable, 1}, "broken connections": {}} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := condition{weather: weather{outage: outage{until: time.Hour, reply: failure}}, calls: steady(200, time.Minute, 0)}.run(t, sdk)
+			t.Logf("%.3f requests a call", r.requestsPerCall())
+			assert.LessOrEqual(t, r.requestsPerCall(), 0.15)
+		})
+	}
+}
+
+func TestAShortOutageFailsNoCall(t *testing.T) {
+	t.Parallel()
+	down := outage{until: 10 * time.Second, reply: unavailable}
+	assert.Zero(t, condition{weather: weather{work: 20 * ms, outage: down}, calls: steady(200, 15*time.Second, 0)}.run(t, sdk).failed)
+}
+
+func TestTheReturnFromAnAnnouncedOutageIsSpread(t *testing.T) {
+	t.Parallel()
+	announced := weather{work: 20 * ms, outage: outage{until: time.Minute, reply: unavailable, announced: true}}
+	for name, cond := range map[string]condition{
+		"200 calls a second":  {weather: announced, calls: steady(200, 70*time.Second, 0)},
+		"5,000 calls at once": {weather: announced, calls: steady(5000, time.Second, 0), workers: 5000},
+	} {
+		t.Run(name, func(t *testing.T) {
+			t.Parallel()
+			r := cond.run(t, sdk)
+			busiest := r.busiest(time.Second, time.Second)
+			t.Logf("%d fail, and the busiest second of the return has %d requests", r.failed, busiest)
+			assert.Zero(t, r.failed)
+			assert.Less(t, busiest, 2000)
+		})
+	}
+}
+
+func TestACrowdGetsThroughALimitOf50ASecond(t *testing.T) {
+	t.Parallel()
+	for _, l := range []limit{fixedWindow(50, time.Second, 0), slidingWindow(50, time.Second), bucket(50, 50), bucket(5, 50)} {
+		for _, clients := range []int{1, 8} {
+			t.Run(fmt.Sprintf("%s, %d clients", l.name, clients), func(t *testing.T) {
+				t.Parallel()
+				batch := condition{weather: weather{work: 20 * ms, limit: l, retryAfter: true}, calls: steady(500, time.Second, 0), workers: 250, clients: clients}
+				r := batch.run(t, sdk)
+				t.Logf("%d fail, in %s, at %.1f requests a call", r.failed, r.took.Round(100*ms), r.requestsPerCall())
+				assert.Zero(t, r.failed)
+				assert.LessOrEqual(t, r.took, 2*batch.shortest()+10*time.Second)
+				assert.LessOrEqual(t, r.requestsPerCall(), 6.0)
 			})
-			_, failed := traffic(t, client, time.Minute)
-			t.Logf("%s, %d failed", time.Since(start), failed)
-			assert.LessOrEqual(t, failed, 2, "four refusals in a row come to one call in 160,000")
-			assert.LessOrEqual(t, time.Since(start), 70*time.Second)
-		})
-	}
-}
-
-func TestWeatherPollsGiveWayAndAreSpread(t *testing.T) {
-	t.Parallel()
-	for name, respond := range map[string]func() httpmock.Responder{
-		"under a limit": func() httpmock.Responder { return limited(fixedWindow(50, 0), time.Millisecond, new(atomic.Int32)) },
-		"with none":     Created,
-	} {
-		simulate(t, name, func(t *testing.T) {
-			responder := respond()
-			client, sent := weather(t, func(time.Duration) httpmock.Responder { return responder })
-			var wg sync.WaitGroup
-			for range 2000 {
-				wg.Go(func() {
-					assert.ErrorContains(t, ErrorOf(client.WaitForAnalysis(Timeout(t, 25*time.Second), "a")), "fileverity")
-				})
-			}
-			for range 10 {
-				time.Sleep(1100 * time.Millisecond)
-				assert.NoError(t, ErrorOf(client.GetAnalysis(Timeout(t, 5*time.Second), "a")))
-			}
-			wg.Wait()
-			settled, _ := slices.BinarySearch(sent(), 5*time.Second)
-			assert.Less(t, busiest(sent()[settled:], 100*time.Millisecond), 400)
-		})
-	}
-}
-
-func TestWeatherEightClientsShareOneLimit(t *testing.T) {
-	t.Parallel()
-	for name, limit := range map[string]limiter{"fixed window": fixedWindow(50, 0), "sliding window": slidingWindow(50), "bucket of 50": tokenBucket(50, 50), "bucket of 5": tokenBucket(50, 5)} {
-		simulate(t, name, func(t *testing.T) {
-			var failed, rejections atomic.Int32
-			var wg sync.WaitGroup
-			responder, start := limited(limit, 20*time.Millisecond, &rejections), time.Now()
-			for range 8 {
-				client, _ := weather(t, func(time.Duration) httpmock.Responder { return responder })
-				wg.Go(func() {
-					_, n := traffic(t, client, 375*5*time.Millisecond)
-					failed.Add(int32(n))
-				})
-			}
-			wg.Wait()
-			t.Logf("%s, %d of 3,000 failed, %d rejections", time.Since(start).Round(time.Second), failed.Load(), rejections.Load())
-			assert.LessOrEqual(t, failed.Load(), int32(3))
-		})
-	}
-}
-
-func TestALoneCallerKeepsItsScheduleCallAfterCall(t *testing.T) {
-	t.Parallel()
-	for _, status := range []int{503, 429} {
-		synctest.Test(t, func(t *testing.T) {
-			m := NewMock(t, Answers(Answer(status, "")))
-			for call := range 50 {
-				require.Error(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo)))
-				at := float64(14 * call)
-				require.Equal(t, Seconds(at, at+1, at+5, at+14), m.Sent[4*call:])
-			}
-		})
-	}
-}
-
-func TestARequestThatAlwaysFailsHoldsBackNoOther(t *testing.T) {
-	t.Parallel()
-	synctest.Test(t, func(t *testing.T) {
-		client, _ := weather(t, func(time.Duration) httpmock.Responder {
-			return func(req *http.Request) (*http.Response, error) {
-				if body, _ := io.ReadAll(req.Body); strings.Contains(string(body), Photo.File) {
-					return Answer(500, "")(req)
-				}
-				return Created()(req)
-			}
-		})
-		var wg sync.WaitGroup
-		slowest := func() (longest time.Duration) {
-			for range 10 {
-				time.Sleep(time.Second)
-				start := time.Now()
-				assert.NoError(t, ErrorOf(client.CreateAnalysis(t.Context(), OtherPhoto)))
-				longest = max(longest, time.Since(start))
-			}
-			wg.Wait()
-			return longest
 		}
-		wg.Go(func() { assert.Equal(t, 3, Crowd(t.Context(), client, 1, 3)) })
-		assert.Equal(t, 20*time.Millisecond, slowest())
+	}
+}
 
-		wg.Go(func() { traffic(t, client, 10*time.Second) })
-		assert.Less(t, slowest(), time.Second, "even when a crowd sends it, the others wait only for a probe")
-	})
+func TestPollsLeaveRoomForOtherCalls(t *testing.T) {
+	t.Parallel()
+	const length, gets = 40 * time.Second, 100
+	for _, l := range []limit{fixedWindow(50, time.Second, 0), bucket(5, 50)} {
+		t.Run(l.name, func(t *testing.T) {
+			t.Parallel()
+			synctest.Test(t, func(t *testing.T) {
+				s := newService(weather{work: 20 * ms, limit: l, retryAfter: true})
+				client := newClient(t, s)
+				var wg sync.WaitGroup
+				for range 2000 {
+					wg.Go(func() {
+						_, err := client.WaitForAnalysis(Timeout(t, length), "a")
+						assert.True(t, FailureOf(t, err).Retryable())
+						assert.Greater(t, time.Since(s.start), length-2*time.Second, "a wait lasts until no retry fits before its deadline")
+					})
+				}
+				var met atomic.Int32
+				for range gets {
+					time.Sleep((length - 5*time.Second) / gets)
+					wg.Go(func() { met.Add(int32(Count(ErrorOf(client.GetAnalysis(Timeout(t, 5*time.Second), "a")) == nil))) })
+				}
+				wg.Wait()
+				pollsShare := float64(s.served-int(met.Load())) / (l.perSecond * length.Seconds())
+				t.Logf("%d of %d GetAnalysis calls meet their deadline, and the polls use %.0f%% of the limit", met.Load(), gets, 100*pollsShare)
+				assert.GreaterOrEqual(t, int(met.Load()), gets*9/10)
+				assert.Greater(t, pollsShare, 0.6)
+			})
+		})
+	}
 }
