@@ -1,9 +1,9 @@
 // Package fileverity is a client for the Fileverity API, which checks text, images and documents for AI generation
 // and tampering and bills for each check. Its promise: one intent, one idempotency key, one charge.
 //
-// Make one [Client] with [NewClient] and share it. [Client.DetectText] checks a text. [Client.SubmitFile] uploads a file
-// and starts its analysis, which [Client.UploadFile] and [Client.CreateAnalysis] do in two steps, and
-// [Client.WaitForAnalysis] waits for the result. Package fileveritytest has a server to test against.
+// Make one [Client] with [NewClient] and share it. [Client.DetectText] checks a text. [Client.AnalyzeFile] goes from a file
+// to its finished analysis, which [Client.UploadFile], [Client.CreateAnalysis] and [Client.WaitForAnalysis] do in three steps.
+// Package fileveritytest has a server to test against.
 //
 // # Retries
 //
@@ -13,7 +13,7 @@
 // Connection errors, stalls, answers that were cut short or replaced, 408, 429, 5xx but 501, and
 // [ErrIdempotencyInProgress] are retried after 1 s, 4 s and 9 s. A retry-after header takes the place of the next wait.
 // If it is longer than [WithMaxRetryAfter] or the context allows, the call returns at once with [Error.RetryAfter] set.
-// Under a rate limit or in an outage, a client's calls wait together and go on gradually, oldest first.
+// Under a rate limit a client's calls spread their retries, and in an outage only a few of them probe the service.
 // Redirects are never followed. docs/retries.md has the whole table.
 //
 // # Errors
@@ -27,8 +27,9 @@
 //
 // A key that the client made dies with the process, and the service forgets any key after 24 hours. Where a crash,
 // a replica or a redelivered job can repeat the work, give the client a journal ([WithJournal], package sqljournal)
-// and name each call's intent ([WithIntent]). The same name then gets the same answer, for good, at one charge.
-// The rare intent whose answer was lost for over a day waits for a person: see [Client.IntentsInDoubt].
+// and name each call's intent ([WithIntent]). The same name then gets the same answer, for good, at one charge,
+// and [Client.LookupIntent] reads it. The rare intent whose answer was lost for over a day waits for a person:
+// see [Client.IntentsInDoubt].
 //
 // # What is assumed
 //

@@ -224,7 +224,7 @@ func checkPhoto(ctx context.Context, journal fileverity.Journal, params fileveri
 	if err != nil {
 		return nil, err
 	}
-	return client.SubmitFile(ctx, params, fileverity.WithIntent("claim-photo", claimID))
+	return client.AnalyzeFile(ctx, params, fileverity.WithIntent("claim-photo", claimID))
 }
 
 func ExampleWithJournal() {
@@ -242,12 +242,38 @@ func ExampleWithJournal() {
 		if err != nil {
 			log.Fatal(err)
 		}
-		fmt.Println(analysis.ID, "charges:", len(srv.Charges()))
+		fmt.Println(analysis.ID, analysis.Status, "charges:", len(srv.Charges()))
 		srv.Advance(90 * 24 * time.Hour) // the service forgets the key
 	}
 	// Output:
-	// analysis_000002 charges: 1
-	// analysis_000002 charges: 1
+	// analysis_000002 completed charges: 1
+	// analysis_000002 completed charges: 1
+}
+
+// A page that shows a claim needs neither the photo nor a request. Later the customer asks to be forgotten.
+func ExampleClient_LookupIntent() {
+	srv := fileveritytest.NewServer()
+	defer srv.Close()
+	ctx, client := context.Background(), srv.Client(fileverity.WithJournal(fileveritytest.NewJournal()))
+	params := fileverity.SubmitFileParams{Upload: fileverity.UploadFileParams{Source: fileverity.FromBytes("bumper.jpg", []byte("\xff\xd8\xff"))}, Model: "fvimg-2"}
+	if _, err := client.AnalyzeFile(ctx, params, fileverity.WithIntent("claim-photo", "42")); err != nil {
+		log.Fatal(err)
+	}
+
+	found, err := client.LookupIntent(ctx, "claim-photo", "42")
+	if err != nil {
+		log.Fatal(err)
+	}
+	fmt.Printf("%s: %s\n", found.State, found.Answer.Body)
+
+	if err := client.EraseIntent(ctx, "claim-photo", "42"); err != nil {
+		log.Fatal(err)
+	}
+	_, err = client.AnalyzeFile(ctx, params, fileverity.WithIntent("claim-photo", "42"))
+	fmt.Println("erased:", errors.Is(err, fileverity.ErrIntentErased), "charges:", len(srv.Charges()))
+	// Output:
+	// answered: {"file":"file_000001","id":"analysis_000002","model":"fvimg-2","sample":true,"status":"completed"}
+	// erased: true charges: 1
 }
 
 // A key from a row that was stored before the journal is handed over, turns out to be too old, and is released.
@@ -306,12 +332,14 @@ func chargesFor(next func() intent) int {
 }
 
 func ExampleNewIdempotencyKey() {
+	// A UUID, made once and stored.
 	saved := intent{Key: fileverity.NewIdempotencyKey(), FirstUsed: time.Now()}
 	fmt.Println("charges:", chargesFor(func() intent { return saved }))
 	// Output: charges: 1
 }
 
 func ExampleDeriveIdempotencyKey() {
+	// A hash of the parameters and of a period that belongs to the intent.
 	period := "2027-01" // stored with the intent, never read from the clock
 	saved := intent{Key: fileverity.DeriveIdempotencyKey("monthly-audit", "fvimg-2", "file_1", period), FirstUsed: time.Now()}
 	fmt.Println("charges:", chargesFor(func() intent { return saved }))
@@ -319,6 +347,7 @@ func ExampleDeriveIdempotencyKey() {
 }
 
 func ExampleWithIdempotencyKey() {
+	// The id of your own record.
 	claimID := "hồ-sơ-42"
 	saved := intent{Key: fileverity.DeriveIdempotencyKey("claim-photo", claimID), FirstUsed: time.Now()}
 	fmt.Println("charges:", chargesFor(func() intent { return saved }))

@@ -180,7 +180,7 @@ var assumed = []claim{
 		}
 		return expect(json.Unmarshal(failure.Body, &body) == nil && body.Error.Code != "" && body.Error.Message != "", "it has another shape")
 	}},
-	{"the service's own errors are JSON with a code", "attempt.go classifyError", func(p *probe) error {
+	{"the service's own errors are JSON with a code", "attempt.go provesUnbilled", func(p *probe) error {
 		_, missing := p.client.GetAnalysis(p.ctx, "analysis_that_does_not_exist")
 		_, malformed := p.client.Do(p.ctx, "POST", "/analyses", struct{}{}, nil)
 		if missing == nil && malformed == nil {

@@ -112,7 +112,7 @@ func TestTheCheckFailsWhereAServiceDiffers(t *testing.T) {
 		{`"status"`, `"state"`, "analyses.go Analysis"},
 		{`"completed"`, `"finished"`, "internal/wire/result.go analysisStatuses"},
 		{`"message"`, `"detail"`, "internal/wire/errorbody.go ParseErrorBody"},
-		{`"code"`, `"kind"`, "attempt.go classifyError"},
+		{`"code"`, `"kind"`, "attempt.go provesUnbilled"},
 		{`"completed"`, `"failed"`, "examples/analyse/main.go main"},
 	} {
 		claims := slices.Concat(documented, assumed)
