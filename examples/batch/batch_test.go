@@ -2,6 +2,7 @@ package main
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/json"
 	"fmt"
 	"math/rand/v2"
@@ -20,6 +21,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fileverity/fileverity-go"
+	"github.com/fileverity/fileverity-go/examples/batch/internal/results"
 	"github.com/fileverity/fileverity-go/fileveritytest"
 )
 
@@ -40,12 +42,42 @@ type fixture struct {
 	srv      *fileveritytest.Server
 	dir, out string
 	flags    []string
+	signals  chan os.Signal
+	// toldToWait gets a value when a run says that it has taken the first signal.
+	toldToWait chan struct{}
 }
+
+// output is what a run prints.
+type output struct {
+	bytes.Buffer
+	toldToWait chan struct{}
+}
+
+func (o *output) Write(line []byte) (int, error) {
+	if bytes.Contains(line, []byte("Interrupt again to stop at once")) {
+		o.toldToWait <- struct{}{}
+	}
+	return o.Buffer.Write(line)
+}
+
+// record is a line of the results file, as a user's program would read it.
+type record struct {
+	Path, State, Key, Model, Error, Body string
+	PathBytes                            []byte `json:"path_bytes"`
+	Result                               json.RawMessage
+}
+
+const (
+	done    = "done"
+	unknown = "unknown"
+)
 
 // The tests are not parallel: a process that one starts holds the file locks of the others until it has begun.
 func newFixture(t *testing.T, files map[string]string) *fixture {
 	f := &fixture{t: t, srv: fileveritytest.NewServer(), dir: t.TempDir(), out: filepath.Join(t.TempDir(), "results.jsonl")}
 	t.Cleanup(f.srv.Close)
+	f.signals = make(chan os.Signal)
+	f.toldToWait = make(chan struct{})
 	f.srv.SetStatuses("queued", "completed")
 	for name, content := range files {
 		f.put(name, content)
@@ -73,14 +105,46 @@ func (f *fixture) args() []string {
 
 func (f *fixture) run(wantExit int, opts ...fileverity.Option) string {
 	f.t.Helper()
-	var out bytes.Buffer
+	out := output{toldToWait: f.toldToWait}
 	opts = append([]fileverity.Option{fileverity.WithAPIKey(fileveritytest.APIKey), fileverity.WithBaseURL(f.srv.URL), fileverity.WithRetrySchedule()}, opts...)
-	require.Equal(f.t, wantExit, run(f.t.Context(), f.args(), &out, opts...), out.String())
+	exit := program{stdout: &out, stderr: &out, signals: f.signals, clientOptions: opts}.run(f.args())
+	require.Equal(f.t, wantExit, exit, out.String())
 	return out.String()
 }
 
-func (f *fixture) read() string {
-	data, err := os.ReadFile(f.out)
+// runWith runs with these flags, and keeps them for later runs.
+func (f *fixture) runWith(wantExit int, flags ...string) string {
+	f.t.Helper()
+	f.flags = flags
+	return f.run(wantExit)
+}
+
+func (f *fixture) remove(names ...string) {
+	for _, name := range names {
+		require.NoError(f.t, os.RemoveAll(filepath.Join(f.dir, name)))
+	}
+}
+
+func (f *fixture) last() record {
+	records := f.records()
+	return records[len(records)-1]
+}
+
+// around returns an option that sends each request through do.
+func around(do func(req *http.Request, next http.RoundTripper) (*http.Response, error)) fileverity.Option {
+	return fileverity.WithMiddleware(func(next http.RoundTripper) http.RoundTripper {
+		return roundTripFunc(func(req *http.Request) (*http.Response, error) { return do(req, next) })
+	})
+}
+
+type roundTripFunc func(*http.Request) (*http.Response, error)
+
+func (f roundTripFunc) RoundTrip(req *http.Request) (*http.Response, error) { return f(req) }
+
+func (f *fixture) read() string { return f.readFile(f.out) }
+
+func (f *fixture) readFile(path string) string {
+	data, err := os.ReadFile(path)
 	require.NoError(f.t, err)
 	return string(data)
 }
@@ -98,10 +162,10 @@ func (f *fixture) records() (records []record) {
 	return records
 }
 
-func (f *fixture) states() map[string]state {
-	states := map[string]state{}
+func (f *fixture) states() map[string]string {
+	states := map[string]string{}
 	for _, r := range f.records() {
-		states[r.path()] = r.State
+		states[cmp.Or(string(r.PathBytes), r.Path)] = r.State
 	}
 	return states
 }
@@ -144,23 +208,23 @@ func TestKilledAt20MomentsEachFileIsBilledOnce(t *testing.T) {
 	}
 	require.NoError(t, start().Wait())
 
-	results := map[string]int{}
+	finished := map[string]int{}
 	for _, r := range f.records() {
 		if r.State == done {
-			results[r.Path]++
-			assert.Equal(t, 1, results[r.Path], r.Path)
+			finished[r.Path]++
+			assert.Equal(t, 1, finished[r.Path], r.Path)
 			assert.NotEmpty(t, r.Result)
 		}
 	}
 	assert.Equal(t, 20, kills)
-	assert.Len(t, results, files)
+	assert.Len(t, finished, files)
 	assert.Len(t, f.srv.Charges(), files)
 	assert.Len(t, f.srv.Runs(), files+files/2, "no file was uploaded twice")
 }
 
 func TestABadFileFailsAloneAndCanBeMended(t *testing.T) {
 	f := newFixture(t, map[string]string{
-		"ảnh \"1\".jpg": "a", "line\nbreak.TXT": "\ufeffessay\r\n", "README.md": "plain words", "big.png": strings.Repeat("v", chunkBytes+5),
+		"ảnh \"1\".jpg": "a", "line\nbreak.TXT": "\ufeffessay\r\n", "README.md": "plain words", "big.png": strings.Repeat("v", 1<<20+5),
 		"empty.jpg": "", "latin1.txt": "caf\xe9", "utf16.txt": "a\x00b\x00",
 	})
 	f.out = filepath.Join(f.dir, "results.jsonl")
@@ -215,7 +279,7 @@ func TestAfter24HoursNothingIsPaidForAgain(t *testing.T) {
 	f.age(twoDays)
 	require.NoError(t, os.Remove(filepath.Join(f.dir, "gone.jpg")))
 	assert.Contains(t, f.run(exitSomeFailed), `unknown "lost.txt"`)
-	assert.Equal(t, map[string]state{"known.jpg": done, "gone.jpg": done, "refused.txt": done, "lost.txt": unknown}, f.states())
+	assert.Equal(t, map[string]string{"known.jpg": done, "gone.jpg": done, "refused.txt": done, "lost.txt": unknown}, f.states())
 	assert.Len(t, f.srv.Charges(), 4)
 
 	f.flags = []string{"-release"}
@@ -230,17 +294,19 @@ func TestAnEditedFileNeverGetsTheOldResult(t *testing.T) {
 	f.run(exitAllSucceeded)
 	info, err := os.Stat(filepath.Join(f.dir, "a.jpg"))
 	require.NoError(t, err)
+	finished, lines := f.last(), len(f.records())
 	f.put("a.jpg", "other")
 	require.NoError(t, os.Chtimes(filepath.Join(f.dir, "a.jpg"), time.Time{}, info.ModTime()))
-	for range 2 {
-		assert.Contains(t, f.run(exitSomeFailed), `edited "a.jpg"`)
-		assert.Len(t, f.records(), 5)
-		assert.Empty(t, f.records()[4].Result)
+	f.age(twoDays)
+	for _, release := range []string{"-release=false", "-release"} {
+		assert.Contains(t, f.runWith(exitSomeFailed, release), `edited "a.jpg"`)
+		assert.Len(t, f.records(), lines+1)
+		assert.Empty(t, f.last().Result)
 	}
 
 	f.put("a.jpg", "first")
 	f.run(exitAllSucceeded)
-	assert.Equal(t, f.records()[3], f.records()[5])
+	assert.Equal(t, finished, f.last())
 	assert.Len(t, f.srv.Charges(), 1)
 }
 
@@ -250,7 +316,7 @@ func TestAFailedAnalysisIsNotRunAgain(t *testing.T) {
 	f.run(exitSomeFailed)
 	f.age(twoDays)
 	f.run(exitSomeFailed)
-	assert.Contains(t, f.records()[3].Body, `"status":"failed"`)
+	assert.Contains(t, f.last().Body, `"status":"failed"`)
 	assert.Len(t, f.srv.Charges(), 1)
 }
 
@@ -265,7 +331,7 @@ func TestARefusedKeyOrAnOutageStopsTheRun(t *testing.T) {
 	f.age(twoDays)
 	f.srv.InjectRandom(1, 1, fileveritytest.Status(503))
 	assert.Contains(t, f.run(exitStopped), "20 files in a row")
-	assert.LessOrEqual(t, len(f.srv.Requests()), 3*16+maxFailuresInARow)
+	assert.LessOrEqual(t, len(f.srv.Requests()), 3*16+20)
 
 	f.age(twoDays) // the service's own errors leave no doubt
 	f.srv.InjectRandom(1, 0)
@@ -292,10 +358,9 @@ func TestAResultsFileThatDoesNotFitIsRefusedUntouched(t *testing.T) {
 	}
 
 	f.rewrite(good)
-	other, err := os.Open(f.out)
+	other, err := results.Open(f.out, results.Settings{Label: "january"})
 	require.NoError(t, err)
 	defer other.Close()
-	require.NoError(t, lock(other))
 	assert.Contains(t, f.run(exitStopped), "another run")
 	assert.Len(t, f.srv.Charges(), 2)
 }
@@ -329,7 +394,7 @@ func TestAPowerCutsNULsDoNotBlockAResume(t *testing.T) {
 	for _, cut := range cuts {
 		f.rewrite(cut)
 		f.run(exitAllSucceeded)
-		assert.Equal(t, map[string]state{"0/0.jpg": done, "1/1.txt": done, "2/2.jpg": done, "3/3.txt": done}, f.states())
+		assert.Equal(t, map[string]string{"0/0.jpg": done, "1/1.txt": done, "2/2.jpg": done, "3/3.txt": done}, f.states())
 	}
 	assert.Len(t, f.srv.Charges(), 4)
 }
@@ -345,20 +410,15 @@ func TestALostCreateOutlivesTheUploadsKey(t *testing.T) {
 	assert.Len(t, f.srv.Charges(), 1)
 }
 
-type forbidding struct{ next http.RoundTripper }
-
-func (g forbidding) RoundTrip(req *http.Request) (*http.Response, error) {
-	resp, err := g.next.RoundTrip(req)
-	if err == nil {
-		_ = resp.Body.Close()
-		resp = httpmock.NewStringResponse(http.StatusForbidden, "<h1>Forbidden</h1>")
-	}
-	return resp, err
-}
-
 func TestAGatewaysPageAfterTheWorkIsNotPaidTwice(t *testing.T) {
 	f := newFixture(t, map[string]string{"a.txt": "a"})
-	f.run(exitStopped, fileverity.WithMiddleware(func(next http.RoundTripper) http.RoundTripper { return forbidding{next} }))
+	f.run(exitStopped, around(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		resp, err := next.RoundTrip(req)
+		if err != nil {
+			return nil, err
+		}
+		return httpmock.NewStringResponse(http.StatusForbidden, "<h1>Forbidden</h1>"), resp.Body.Close()
+	}))
 	f.age(twoDays)
 	assert.Contains(t, f.run(exitSomeFailed), `unknown "a.txt"`)
 	assert.Len(t, f.srv.Charges(), 1)

@@ -4,9 +4,11 @@ import (
 	"bytes"
 	"encoding/csv"
 	"maps"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 	"testing"
 
@@ -45,6 +47,91 @@ func TestWhatIsSent(t *testing.T) {
 	}
 }
 
+// sent runs with the flags and a new results file, and returns the paths that got a result.
+func (f *fixture) sent(flags ...string) []string {
+	f.t.Helper()
+	f.out = filepath.Join(f.t.TempDir(), "results.jsonl")
+	f.runWith(exitAllSucceeded, flags...)
+	return slices.Sorted(maps.Keys(f.states()))
+}
+
+func TestExcludeTakesANameAsAUserWouldGiveIt(t *testing.T) {
+	f := newFixture(t, map[string]string{"in/a.txt": "a", "in/[HR] files/pay.txt": "b", "in/private/deep/c.txt": "c"})
+	t.Chdir(f.dir)
+	require.NoError(t, os.Symlink("in", "share"))
+	absolute := filepath.Join(f.dir, "in")
+
+	for _, f.dir = range []string{"in", "./in/", "share", absolute} {
+		for _, flags := range [][2]string{
+			{"private", "[HR] files"},
+			{"in/private/", "in/[HR] files/"},
+			{"./share/PRIVATE", `\[HR\] files`},
+			{absolute + "/private/", absolute + "/[HR] files"},
+			{"in/*/deep", "[HR]*"},
+			{"/private", "[HR] files/*.txt"},
+			{"[op]rivate", "*[hr*"},
+		} {
+			assert.Equal(t, []string{"a.txt"}, f.sent("-exclude", flags[0], "-exclude", flags[1]), "%q in %s", flags, f.dir)
+		}
+	}
+}
+
+func TestALiteralPatternThatMatchesNothingStopsTheRun(t *testing.T) {
+	f := newFixture(t, map[string]string{"a.txt": "a", "prive\u0301/b.txt": "b", "scans/c.pdf": "c"})
+	require.NoError(t, os.Mkdir(filepath.Join(f.dir, "drafts"), 0o700))
+	for _, flags := range [][]string{
+		{"-exclude", "priv\u00e9"}, {"-exclude", "/elsewhere/scans"}, {"-exclude", f.dir}, {"-exclude", ""},
+		{"-include", "scans"}, {"-exclude", "scans", "-exclude", "[x] y"}, {"-dry-run", "-exclude", "typo"},
+	} {
+		assert.Contains(t, f.runWith(exitStopped, flags...), strconv.Quote(flags[len(flags)-1])+" matches nothing")
+	}
+	assert.Empty(t, f.srv.Requests())
+
+	out := f.runWith(exitAllSucceeded, "-exclude", "drafts", "-exclude", "scans", "-exclude", "c.pdf", "-exclude", "*.tmp")
+	assert.Equal(t, 1, strings.Count(out, "matches nothing"), out)
+	assert.Len(t, f.srv.Charges(), 2)
+}
+
+func TestTheFoldersOfSystemsAreSkipped(t *testing.T) {
+	f := newFixture(t, map[string]string{"2026/a.jpg": "a"})
+	for _, name := range []string{"2026/@eaDir/a.jpg", "#recycle", "#snapshot/GMT", "@Recycle", "$Recycle.Bin", "System Volume Information", "__MACOSX"} {
+		f.put(name+"/copy.jpg", name)
+	}
+	require.NoError(t, os.Symlink("#recycle/copy.jpg", filepath.Join(f.dir, "link.jpg")))
+	assert.Contains(t, f.run(exitAllSucceeded), "skipped: 8 system folder")
+	assert.Len(t, f.srv.Charges(), 1)
+	assert.Equal(t, []string{"2026/a.jpg"}, f.sent("-include", "**/*"))
+	assert.Equal(t, []string{"#recycle/copy.jpg", "2026/a.jpg", "link.jpg"}, f.sent("-include", "#recycle/**"))
+}
+
+func TestAShareThatIsNotMountedIsAnError(t *testing.T) {
+	f := newFixture(t, nil)
+	sheet := filepath.Join(t.TempDir(), "report.csv")
+	f.runWith(exitAllSucceeded, "-csv", sheet)
+	f.put("a.txt", "a")
+	f.run(exitAllSucceeded)
+	before := f.readFile(sheet) + f.read()
+
+	f.remove("a.txt")
+	for _, leftover := range []string{".DS_Store", "@eaDir/a.jpg"} {
+		assert.Contains(t, f.run(exitStopped), "is the share mounted?")
+		f.put(leftover, "x")
+	}
+	f.run(exitStopped)
+	assert.Equal(t, before, f.readFile(sheet)+f.read())
+}
+
+func TestAFileThatChangesAfterTheSurveyIsNotSent(t *testing.T) {
+	f := newFixture(t, map[string]string{"a.txt": "a", "b.txt": "before"})
+	f.flags = []string{"-concurrency", "1"}
+	assert.Contains(t, f.run(exitSomeFailed, around(func(req *http.Request, next http.RoundTripper) (*http.Response, error) {
+		f.put("b.txt", "after!")
+		return next.RoundTrip(req)
+	})), "being written to")
+	assert.Len(t, f.srv.Charges(), 1)
+	f.run(exitAllSucceeded)
+}
+
 func TestAFileThatWasStartedIsFinishedThoughItIsNowSkipped(t *testing.T) {
 	f := newFixture(t, map[string]string{"a.pdf": "a"})
 	f.flags = []string{"-include", "*.pdf"}
@@ -52,7 +139,7 @@ func TestAFileThatWasStartedIsFinishedThoughItIsNowSkipped(t *testing.T) {
 	f.run(exitSomeFailed)
 	f.flags = []string{"-exclude", "*"}
 	f.run(exitAllSucceeded)
-	assert.Equal(t, map[string]state{"a.pdf": done}, f.states())
+	assert.Equal(t, map[string]string{"a.pdf": done}, f.states())
 	assert.Len(t, f.srv.Charges(), 1)
 }
 
@@ -80,8 +167,9 @@ func TestADryRunNeedsNoKeyAndWritesNothing(t *testing.T) {
 	f := untidyFolder(t)
 	f.put("twin.txt", "a.txt")
 	dryRun := func() string {
-		var out bytes.Buffer
-		require.Equal(t, exitAllSucceeded, run(t.Context(), append([]string{"-dry-run"}, f.args()...), &out), out.String())
+		var out, errs bytes.Buffer
+		exit := program{stdout: &out, stderr: &errs}.run(append([]string{"-dry-run"}, f.args()...))
+		require.Equal(t, exitAllSucceeded, exit, errs.String())
 		return out.String()
 	}
 	for _, shown := range []string{`send "b.JPG"`, `share "twin.txt"`, `skip ".env": hidden`, "\n3 new checks"} {

@@ -3,7 +3,8 @@
 //	go run ./examples/batch -dry-run DIR
 //	FILEVERITY_API_KEY=… go run ./examples/batch -run LABEL -out results.jsonl DIR
 //
-// docs/batch.md describes the flags, the results file and the exit codes.
+// Package folder chooses the files, check has the client check them, results keeps the results file, which is the
+// client's journal, and report tells the user. docs/batch.md describes the flags, the results file and the exit codes.
 package main
 
 import (
@@ -13,10 +14,11 @@ import (
 	"fmt"
 	"io"
 	"os"
-	"os/signal"
-	"syscall"
 
 	"github.com/fileverity/fileverity-go"
+	"github.com/fileverity/fileverity-go/examples/batch/internal/check"
+	"github.com/fileverity/fileverity-go/examples/batch/internal/report"
+	"github.com/fileverity/fileverity-go/examples/batch/internal/results"
 )
 
 const (
@@ -25,20 +27,37 @@ const (
 	exitStopped      = 2
 )
 
-func main() {
-	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM)
-	code := run(ctx, os.Args[1:], os.Stderr)
-	stop()
-	os.Exit(code)
+// program is what a run has from the system. A test gives its own.
+type program struct {
+	stdout, stderr io.Writer
+	signals        <-chan os.Signal
+	clientOptions  []fileverity.Option
 }
 
-func run(ctx context.Context, args []string, out io.Writer, clientOpts ...fileverity.Option) int {
-	allSucceeded, err := checkFolder(ctx, args, out, clientOpts)
+func main() {
+	os.Exit(program{stdout: os.Stdout, stderr: os.Stderr, signals: catchSignals()}.run(os.Args[1:]))
+}
+
+func (p program) run(args []string) (exitCode int) {
+	tally := report.NewTally(p.stderr)
+	interrupts, stop := watchSignals(p.signals, tally.Say)
+	defer stop()
+
+	allSucceeded := true
+	opts, err := parseOptions(args, p.stderr)
+	switch {
+	case err != nil:
+	case opts.dryRun:
+		err = p.dryRun(interrupts.First, opts)
+	default:
+		allSucceeded, err = p.checkFolder(interrupts, opts, tally)
+	}
+
 	switch {
 	case errors.Is(err, flag.ErrHelp):
 		return exitAllSucceeded
 	case err != nil:
-		fmt.Fprintln(out, "batch:", err)
+		tally.Say(fmt.Sprint("batch: ", err))
 		return exitStopped
 	case !allSucceeded:
 		return exitSomeFailed
@@ -46,42 +65,53 @@ func run(ctx context.Context, args []string, out io.Writer, clientOpts ...fileve
 	return exitAllSucceeded
 }
 
-func checkFolder(ctx context.Context, args []string, out io.Writer, clientOpts []fileverity.Option) (allSucceeded bool, err error) {
-	opts, err := parseOptions(args, out)
+// dryRun needs no key, and neither sends nor writes anything.
+func (p program) dryRun(ctx context.Context, opts options) (err error) {
+	batch := opts.batch
+	batch.Results, err = results.Peek(opts.out, results.Settings{Label: batch.Label, Model: batch.Model})
 	if err != nil {
-		return false, err
+		return err
 	}
-	if opts.dryRun {
-		if out == os.Stderr {
-			out = os.Stdout // the list is what was asked for, and may be piped
-		}
-		return true, dryRun(ctx, opts, out)
+	defer batch.Results.Close()
+	plan, err := batch.Plan(ctx)
+	if err != nil {
+		return err
 	}
-	client, err := fileverity.NewClient(clientOpts...)
+	report.DryRun(p.stdout, batch, plan)
+	return nil
+}
+
+func (p program) checkFolder(interrupts check.Interrupts, opts options, tally *report.Tally) (allSucceeded bool, err error) {
+	client, err := fileverity.NewClient(p.clientOptions...)
 	if err != nil {
 		return false, err
 	}
 	defer client.CloseIdleConnections()
 
-	want := header{Format: formatVersion, Run: opts.label, Model: opts.model, BaseURL: client.BaseURL(), Mode: "live"}
+	batch := opts.batch
+	settings := results.Settings{Label: batch.Label, Model: batch.Model, BaseURL: client.BaseURL(), Mode: "live"}
 	if client.TestMode() {
-		want.Mode = "test"
-		fmt.Fprintln(out, "This is a test key: the results are samples.")
+		settings.Mode = "test"
+		tally.Say("This is a test key: the results are samples.")
 	}
-	results, earlier, err := openResults(opts.out, want)
+	batch.Results, err = results.Open(opts.out, settings)
 	if err != nil {
-		return false, fmt.Errorf("%s: %w", opts.out, err)
-	}
-	defer func() { err = errors.Join(err, results.close()) }()
-	if client, err = client.With(fileverity.WithJournal(journal{results})); err != nil {
 		return false, err
 	}
-
-	files, groups := survey(ctx, opts, earlier)
-	b := &batch{options: opts, client: client, results: results, budget: newBudget(opts.maxChecks), tally: newTally(out)}
-	err = b.checkAll(ctx, files, groups)
-	if opts.csv != "" {
-		err = errors.Join(err, writeCSV(opts.csv, files))
+	defer func() { err = errors.Join(err, batch.Results.Close()) }()
+	if batch.Model != batch.Results.FirstModel() {
+		tally.Say(fmt.Sprintf("Only files that have not been sent yet go to the model %q.", batch.Model))
 	}
-	return b.tally.summarize(files), err
+
+	plan, err := batch.Plan(interrupts.First)
+	if err != nil {
+		return false, err
+	}
+	stopProgress := tally.Start(plan)
+	err = batch.Run(interrupts, client, plan, tally.Finished)
+	stopProgress()
+	if opts.csv != "" {
+		err = errors.Join(err, report.WriteCSV(opts.csv, plan, batch.Results))
+	}
+	return tally.Summarize(plan, batch.Results), err
 }

@@ -1,9 +1,12 @@
-package main
+package check
 
 import (
 	"context"
 	"sync/atomic"
 )
+
+// NoCap is the MaxChecks of a run that may pay for any number.
+const NoCap = -1
 
 // budget caps the checks of a run. A check holds its place before it is sent, and gives it back if it was not billed.
 type budget struct {
@@ -15,7 +18,7 @@ type budget struct {
 
 func newBudget(checks int) *budget {
 	b := &budget{exhausted: make(chan struct{})}
-	if checks != noCap {
+	if checks != NoCap {
 		b.places = make(chan struct{}, checks)
 	}
 	if checks == 0 {

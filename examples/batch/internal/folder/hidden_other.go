@@ -1,5 +1,5 @@
 //go:build !windows
 
-package main
+package folder
 
 func isMarkedHidden(_, _ string) bool { return false }

@@ -1,0 +1,46 @@
+package main
+
+import (
+	"context"
+	"errors"
+	"os"
+	"os/signal"
+	"sync"
+	"syscall"
+
+	"github.com/fileverity/fileverity-go/examples/batch/internal/check"
+)
+
+func catchSignals() <-chan os.Signal {
+	// Ctrl-C also ends a tee that reads the output, and the next message must not end this program with it.
+	signal.Ignore(syscall.SIGPIPE)
+	signals := make(chan os.Signal, 2)
+	signal.Notify(signals, os.Interrupt, syscall.SIGTERM)
+	return signals
+}
+
+// watchSignals turns the first two signals into a run's interrupts, until stop is called.
+func watchSignals(signals <-chan os.Signal, say func(string)) (_ check.Interrupts, stop func()) {
+	second, drop := context.WithCancel(context.Background())
+	first, drain := context.WithCancelCause(second)
+	var watcher sync.WaitGroup
+	watcher.Go(func() {
+		defer drop()
+		select {
+		case <-signals:
+			drain(errors.New("interrupted"))
+			say("Finishing the requests under way, so that no paid answer is lost. Interrupt again to stop at once.")
+		case <-second.Done():
+			drain(nil)
+		}
+		select {
+		case <-signals:
+			signal.Reset(os.Interrupt, syscall.SIGTERM) // a third one ends even a program that hangs on a share
+		case <-second.Done():
+		}
+	})
+	return check.Interrupts{First: first, Second: second}, func() {
+		drop()
+		watcher.Wait()
+	}
+}
