@@ -1,21 +1,20 @@
-// Package exchange makes one HTTP attempt: it traces the request, gives up when nothing moves, and reads the whole
-// answer. It reports facts and decides nothing.
+// Package exchange makes the HTTP attempts of one call. It traces each request, gives up when nothing moves, and reads
+// the whole answer. It reports [Facts], and leaves it to its caller whether to retry.
 package exchange
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"net/http"
-	"net/url"
 	"time"
-
-	"github.com/fileverity/fileverity-go/internal/detach"
 )
 
 // Sender is the way to the server.
 type Sender interface {
+	// Send leaves the request's URL and header as they are, since the next attempt uses them again.
 	Send(*http.Request) (*http.Response, error)
+	// HasMiddleware reports whether the user's code sees a request before the transport does, and so can refuse it.
+	HasMiddleware() bool
 	CloseIdleConnections()
 }
 
@@ -31,6 +30,11 @@ type Exchange struct {
 	MaxBody int64
 	// Streamed means that reading the request's body runs the user's code, which may block or fail.
 	Streamed bool
+
+	// closeNext makes the retry of a 5xx close the connection that it gets. net/http takes its newest idle connection,
+	// so one to a backend that fails fast would attract every attempt. Closing that one by hand would race with its
+	// next user. On HTTP/2 nothing is closed, since all calls share one connection.
+	closeNext bool
 }
 
 // Facts is what one attempt showed.
@@ -41,7 +45,7 @@ type Facts struct {
 	Body   []byte
 	// TooLarge means that the body passed its limit. Body then has the start of an error, and nothing of a success.
 	TooLarge bool
-	// Err is why no whole answer came: ErrStalled, ErrCutoff or the transport's error.
+	// Err is why no whole answer came: ErrStalled, ErrCutoff, ErrConnectionLost or the transport's error.
 	Err error
 	// Interrupted means that the request's context had ended when the attempt failed.
 	Interrupted bool
@@ -54,12 +58,18 @@ type Facts struct {
 	Started, Ended time.Time
 }
 
-// attempt is the state of one round trip, in one allocation. net/http's goroutines may use it after it has ended.
-type attempt struct {
-	watchdog watchdog
-	trace    trace
-	outgoing outgoing
-	report   report
+// RoundTrip makes one attempt. The response has only a status, and a body that is already in memory.
+func (e *Exchange) RoundTrip(req *http.Request) (*http.Response, error) {
+	a := &attempt{exchange: e}
+	a.run(req)
+	if a.report.facts.Err != nil {
+		return nil, &a.report
+	}
+	// With no Location header to see, an http.Client follows no redirect.
+	a.response.StatusCode = a.report.facts.Status
+	a.response.Body = &a.report
+	a.report.Reset(a.report.facts.Body)
+	return &a.response, nil
 }
 
 // report carries the facts through an http.Client, as the response's body or as the error.
@@ -81,84 +91,4 @@ func FactsOf(resp *http.Response, err error) Facts {
 		return r.facts
 	}
 	return Facts{Err: err}
-}
-
-// RoundTrip makes one attempt. The response's body is already in memory.
-func (e *Exchange) RoundTrip(req *http.Request) (*http.Response, error) {
-	a := &attempt{}
-	resp, facts := a.run(e, req)
-	a.report.facts = facts
-	if facts.Err != nil {
-		return nil, &a.report
-	}
-	a.report.Reset(facts.Body)
-	whole := *resp // a mock may give the same response to every caller
-	whole.Body = &a.report
-	HideRedirect(&whole)
-	return &whole, nil
-}
-
-// HideRedirect keeps an http.Client from acting on resp. CheckRedirect comes too late: by then the client may have
-// turned the answer into an error, over a target that it cannot parse or a body that it cannot get again.
-func HideRedirect(resp *http.Response) {
-	if resp != nil && resp.StatusCode/100 == 3 {
-		resp.Header = resp.Header.Clone()
-		resp.Header.Del("Location")
-	}
-}
-
-func (a *attempt) run(e *Exchange, original *http.Request) (*http.Response, Facts) {
-	ctx := a.watchdog.start(original.Context(), e.StallTimeout, e.Cutoff)
-	defer a.watchdog.stop()
-	req := original.Clone(a.trace.attach(ctx, &a.watchdog)) // middleware may change it, and the next attempt must not see that
-	a.outgoing.attach(req, a, e.Streamed)
-
-	f := Facts{Started: a.watchdog.started}
-	resp, err := e.send(ctx, req)
-	if err == nil {
-		a.watchdog.progress()
-		f.Status, f.Header = resp.StatusCode, resp.Header
-		f.Body, f.TooLarge, err = readBody(resp, e.MaxBody, &a.watchdog)
-	}
-	if err != nil {
-		f.Err, f.Interrupted = reason(err, context.Cause(ctx)), original.Context().Err() != nil
-	}
-	f.Unsent, f.SourceErr = a.outgoing.stop()
-	f.Unsent = f.Unsent || f.Status == 0 && a.trace.neverConnected(err)
-	if f.Status == 0 && !f.Interrupted && f.SourceErr == nil && a.trace.reused.Load() {
-		e.Sender.CloseIdleConnections() // a pooled connection was dead, so the others probably are too
-	}
-	f.Resends, f.Ended = a.trace.resends(f.Status != 0), time.Now()
-	return resp, f
-}
-
-func (e *Exchange) send(ctx context.Context, req *http.Request) (resp *http.Response, err error) {
-	if e.Streamed {
-		// net/http would wait for a blocked read of the body before it returned.
-		resp, err = detach.Run(ctx, func() (*http.Response, error) { return e.Sender.Send(req) }, closeBody)
-	} else {
-		resp, err = e.Sender.Send(req)
-	}
-	if err == nil && resp == nil {
-		err = errors.New("the transport returned neither a response nor an error")
-	}
-	return resp, err
-}
-
-// reason prefers the watchdog's account, since a transport may say only that its context ended.
-func reason(err, endedBy error) error {
-	var urlErr *url.Error
-	switch {
-	case errors.Is(endedBy, ErrStalled), errors.Is(endedBy, ErrCutoff), errors.Is(endedBy, ErrConnectionLost):
-		return endedBy
-	case errors.As(err, &urlErr):
-		return urlErr.Err // its own text repeats the URL, query and all
-	}
-	return err
-}
-
-func closeBody(resp *http.Response) {
-	if resp != nil && resp.Body != nil {
-		_ = resp.Body.Close() // the read has told all there is to tell
-	}
 }

@@ -19,6 +19,7 @@ import (
 type sendFunc func(*http.Request) (*http.Response, error)
 
 func (f sendFunc) Send(req *http.Request) (*http.Response, error) { return f(req) }
+func (sendFunc) HasMiddleware() bool                              { return false }
 func (sendFunc) CloseIdleConnections()                            {}
 
 func post(t *testing.T, size int, cutoff time.Time, send httpmock.Responder) exchange.Facts {

@@ -3,7 +3,6 @@ package exchange
 import (
 	"errors"
 	"io"
-	"net/http"
 	"sync/atomic"
 	"time"
 )
@@ -26,63 +25,93 @@ var (
 	errStopped = errors.New("the attempt has ended")
 )
 
+// bodyState is what is known of a request's body once its attempt has ended.
+type bodyState int32
+
 const (
-	endPending = iota
-	endSent
-	endWithheld
+	untracked bodyState = iota // there is no body, or it is a small one that went straight to the transport
+	released                   // it was read, and may have been sent
+	unread                     // a guarded body was not touched, and now cannot be
+	cutShort                   // the last byte of a watched body was not read, and now cannot be
 )
 
-// outgoing watches a request's body. net/http may go on reading one after it has returned;
-// once outgoing is stopped, those reads no longer reach the source.
+// outgoing tracks a request's body in one of three ways:
+//   - A large or streamed body is watched, to see its progress and whether its last byte is read.
+//   - A small one is guarded if there is middleware, to see whether anything reads it.
+//   - Otherwise it is left as it is.
+//
+// net/http and middleware may go on reading after they have returned. Once outgoing is stopped, those reads fail.
 type outgoing struct {
-	watchdog *watchdog
-	reading  chan struct{} // a lock that can be waited for with a timeout; nil if the body is not watched
+	attempt *attempt
+	reopen  func() (io.ReadCloser, error)
+	// state is set only once: by a read that releases the body, or else by stop.
+	state atomic.Int32
+	// stateIfStopped is the state of a body that stop finds unreleased.
+	stateIfStopped bodyState
+	// guarded is set while the guard is on. [Unguard] takes it off.
+	guarded atomic.Bool
+
+	// The rest is for a watched body.
 	source   io.Closer
+	reading  chan struct{} // a lock that can be waited for with a timeout
 	stopped  atomic.Bool
 	failure  atomic.Pointer[error]
 	panicked atomic.Pointer[any]
-
-	size int64
-	// end is claimed once: by a read that lets the last byte go, or by stop, after which it never goes.
-	end atomic.Int32
 }
 
-func (o *outgoing) attach(req *http.Request, a *attempt, streamed bool) {
-	if req.ContentLength == 0 {
+func (o *outgoing) attach(a *attempt) {
+	req := &a.request
+	switch {
+	case req.ContentLength == 0:
 		return
+	case a.exchange.Streamed || req.ContentLength > smallStep:
+		o.stateIfStopped = cutShort
+		o.source = req.Body
+		o.reading = make(chan struct{}, 1)
+		req.Body = &watchedBody{ReadCloser: req.Body, outgoing: o, size: req.ContentLength}
+	case a.exchange.Sender.HasMiddleware():
+		o.stateIfStopped = unread
+		o.guarded.Store(true)
+		req.Body = &guardedBody{ReadCloser: req.Body, outgoing: o}
 	}
-	if streamed || req.ContentLength > smallStep {
-		o.watchdog, o.reading, o.source, o.size = &a.watchdog, make(chan struct{}, 1), req.Body, req.ContentLength
-	}
-	reopen := req.GetBody
-	req.Body = o.watch(req.Body)
-	// net/http may move to another connection only while nothing has gone out.
-	// Past that, its silent resend would hide an attempt that may have been billed.
-	req.GetBody = func() (io.ReadCloser, error) {
-		if a.trace.unanswered() > 0 {
-			return nil, ErrConnectionLost
-		}
-		body, err := reopen()
-		return o.watch(body), err
-	}
+	o.attempt = a
+	o.reopen = req.GetBody
+	req.GetBody = o.getBody
 }
 
-// watch leaves a small body as it is, so that net/http writes it together with the headers.
-func (o *outgoing) watch(body io.ReadCloser) io.ReadCloser {
-	if o.reading == nil {
-		return body
+// getBody lets net/http move to another connection only while nothing has gone out.
+// Past that, its silent resend would hide an attempt that may have been billed.
+func (o *outgoing) getBody() (io.ReadCloser, error) {
+	if o.attempt.trace.hasLostSend() {
+		return nil, ErrConnectionLost
 	}
-	return &watchedBody{ReadCloser: body, outgoing: o}
+	if o.stateIfStopped == unread && !o.release() {
+		return nil, errStopped
+	}
+	body, err := o.reopen()
+	if err != nil || o.stateIfStopped != cutShort {
+		return body, err
+	}
+	return &watchedBody{ReadCloser: body, outgoing: o, size: o.attempt.request.ContentLength}, nil
 }
 
-// stop tells whether the body's end never went out, and the source's failure, if there was one.
+// release reports whether the body may go out whole. It may not if stop came first.
+func (o *outgoing) release() bool { return o.settle(released) == released }
+
+// settle sets the state unless it is set already, and returns the one that holds.
+func (o *outgoing) settle(state bodyState) bodyState {
+	o.state.CompareAndSwap(int32(untracked), int32(state))
+	return bodyState(o.state.Load())
+}
+
+// stop returns the body's final state, and the source's failure if there was one.
 // If the source panicked on net/http's goroutine, stop panics on the caller's.
-func (o *outgoing) stop() (unfinished bool, _ error) {
-	if o.reading == nil {
-		return false, nil
+func (o *outgoing) stop() (_ bodyState, sourceErr error) {
+	state := o.settle(o.stateIfStopped)
+	if o.source == nil {
+		return state, nil
 	}
 	o.stopped.Store(true)
-	unfinished = o.end.CompareAndSwap(endPending, endWithheld)
 	_ = o.source.Close()
 	select {
 	case o.reading <- struct{}{}:
@@ -93,48 +122,65 @@ func (o *outgoing) stop() (unfinished bool, _ error) {
 		panic(*panicked)
 	}
 	if failure := o.failure.Load(); failure != nil {
-		return unfinished, *failure
+		return state, *failure
 	}
-	return unfinished, nil
+	return state, nil
+}
+
+// guardedBody is released by its first read.
+type guardedBody struct {
+	io.ReadCloser
+	outgoing *outgoing
+}
+
+func (b *guardedBody) Read(p []byte) (int, error) {
+	if !b.outgoing.release() {
+		return 0, errStopped
+	}
+	return b.ReadCloser.Read(p)
+}
+
+// watchedBody takes each read as a sign that the bytes before it were sent. It is released by its last byte.
+type watchedBody struct {
+	io.ReadCloser
+	outgoing   *outgoing
+	size, read int64
+}
+
+func (b *watchedBody) Read(p []byte) (n int, err error) {
+	o := b.outgoing
+	o.reading <- struct{}{}
+	defer func() {
+		if panicked := recover(); panicked != nil {
+			store(&o.panicked, panicked)
+			n, err = 0, errStopped
+		}
+		<-o.reading
+	}()
+	if o.stopped.Load() {
+		return 0, errStopped
+	}
+
+	step := smallStep
+	if b.read > largeStepAfter {
+		step = largeStep
+	}
+	n, err = b.ReadCloser.Read(p[:min(len(p), step)])
+	b.read += int64(n)
+
+	if err != nil && err != io.EOF {
+		store(&o.failure, err)
+	}
+	if b.read < b.size {
+		o.attempt.watchdog.progress()
+		return n, err
+	}
+	if !o.release() { // the attempt ended during this read
+		return 0, errStopped
+	}
+	o.attempt.watchdog.sent(b.size)
+	return n, err
 }
 
 // store is a function of its own so that only a value that is stored moves to the heap.
 func store[T any](p *atomic.Pointer[T], value T) { p.Store(&value) }
-
-// watchedBody takes each read as proof that the bytes before it were sent.
-type watchedBody struct {
-	io.ReadCloser
-	*outgoing
-	sent int64
-}
-
-func (b *watchedBody) Read(p []byte) (n int, err error) {
-	b.reading <- struct{}{}
-	defer func() {
-		if panicked := recover(); panicked != nil {
-			store(&b.panicked, panicked)
-			n, err = 0, errStopped
-		}
-		<-b.reading
-	}()
-	if b.stopped.Load() {
-		return 0, errStopped
-	}
-	step := smallStep
-	if b.sent > largeStepAfter {
-		step = largeStep
-	}
-	n, err = b.ReadCloser.Read(p[:min(len(p), step)])
-	b.sent += int64(n)
-	switch {
-	case err != nil && err != io.EOF:
-		store(&b.failure, err)
-	case b.sent < b.size:
-		b.watchdog.progress()
-	case !b.end.CompareAndSwap(endPending, endSent) && b.end.Load() == endWithheld:
-		return 0, errStopped
-	default:
-		b.watchdog.sent(b.sent)
-	}
-	return n, err
-}

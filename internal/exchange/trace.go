@@ -2,70 +2,121 @@ package exchange
 
 import (
 	"context"
-	"crypto/tls"
-	"crypto/x509"
-	"errors"
 	"net"
 	"net/http/httptrace"
-	"sync/atomic"
-	"syscall"
+	"sync"
+	"time"
 )
-
-// trace is what net/http told of a request's way out. A transport of another kind tells nothing.
-//
-// Middleware can fire the same hooks with round trips of its own, as httputil.DumpRequestOut does.
-// Those get an answer, so only a send that got none counts as lost.
-type trace struct {
-	hooks                       httptrace.ClientTrace
-	connecting, reused          atomic.Bool
-	connections, sends, answers atomic.Int32
-}
 
 // maxSends bounds net/http's own resends of a request with no body. On HTTP/2 it has no limit and no wait.
 const maxSends = 3
 
-func (t *trace) attach(ctx context.Context, dog *watchdog) context.Context {
-	t.hooks = httptrace.ClientTrace{
-		GetConn: func(string) {
-			if t.connecting.Store(true); t.connections.Load()-t.answers.Load() >= maxSends {
-				dog.cancel(ErrConnectionLost)
-			}
-		},
-		GotConn: func(info httptrace.GotConnInfo) {
-			t.connections.Add(1)
-			t.connecting.Store(false)
-			if info.Reused {
-				t.reused.Store(true)
-			}
-			dog.progress()
-		},
-		WroteHeaders:         func() { t.sends.Add(1) },
-		GotFirstResponseByte: func() { t.answers.Add(1) },
+// events is what net/http told of a request's way out. A transport of another kind may tell nothing.
+type events struct {
+	connecting  bool // net/http has asked for a connection, and has not got it yet
+	connections int
+	reused      bool          // one of the connections came from the pool
+	idleTime    time.Duration // how long the last one had been idle
+	// Middleware can make round trips of its own under the same trace. Those get an answer, so only a send that
+	// got none counts as lost.
+	sends, answers int
+}
+
+func (e *events) unanswered() int { return e.sends - e.answers }
+
+// resends counts the lost sends but for the attempt's own, which is the last.
+func (e *events) resends(answered bool) int {
+	if answered {
+		return max(e.unanswered(), 0)
 	}
+	return max(e.unanswered()-1, 0)
+}
+
+// trace collects the events of one attempt. Its hooks run on several goroutines.
+type trace struct {
+	hooks    httptrace.ClientTrace
+	watchdog *watchdog
+
+	mu sync.Mutex
+	events
+	conn     net.Conn // the latest connection
+	ignoring bool     // nothing that is written to the latest connection can reach a server
+	stopped  bool
+}
+
+func (t *trace) attach(ctx context.Context, dog *watchdog) context.Context {
+	t.watchdog = dog
+	t.hooks.GetConn = t.getConn
+	t.hooks.GotConn = t.gotConn
+	t.hooks.WroteHeaders = t.wroteHeaders
+	t.hooks.GotFirstResponseByte = t.gotAnswer
 	return httptrace.WithClientTrace(ctx, &t.hooks)
 }
 
-func (t *trace) unanswered() int { return int(t.sends.Load() - t.answers.Load()) }
-
-// resends leaves out the last send, which is the attempt itself.
-func (t *trace) resends(answered bool) int {
-	if answered {
-		return max(t.unanswered(), 0)
+func (t *trace) getConn(string) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.connecting = true
+	if t.connections-t.answers >= maxSends {
+		t.watchdog.cancel(ErrConnectionLost)
 	}
-	return max(t.unanswered()-1, 0)
 }
 
-func (t *trace) neverConnected(err error) bool {
-	return t.connections.Load() <= t.answers.Load() && (t.connecting.Load() || IsCertificateError(err) || isDialError(err))
+func (t *trace) gotConn(info httptrace.GotConnInfo) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.connecting = false
+	t.ignoring = true
+	switch {
+	case info.Conn == nil, info.Conn.RemoteAddr() == nil:
+		// httputil.DumpRequestOut plays a round trip on a connection that leads nowhere.
+	case t.stopped && t.connections == 0:
+		// The attempt was reported as unsent, but middleware has kept it going.
+		_ = info.Conn.Close()
+	default:
+		t.ignoring = false
+		t.conn = info.Conn
+		t.connections++
+		t.reused = t.reused || info.Reused
+		t.idleTime = info.IdleTime
+		t.watchdog.progress()
+	}
 }
 
-func isDialError(err error) bool {
-	var opErr *net.OpError
-	return errors.As(err, &opErr) && opErr.Op == "dial" || errors.As(err, new(*net.DNSError)) || errors.Is(err, syscall.ECONNREFUSED)
+func (t *trace) wroteHeaders() { t.count(&t.sends) }
+func (t *trace) gotAnswer()    { t.count(&t.answers) }
+
+func (t *trace) count(n *int) {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.ignoring {
+		*n++
+	}
 }
 
-// IsCertificateError reports whether err is the refusal of a server's certificate.
-func IsCertificateError(err error) bool {
-	return errors.As(err, new(*tls.CertificateVerificationError)) || errors.As(err, new(x509.UnknownAuthorityError)) ||
-		errors.As(err, new(x509.HostnameError)) || errors.As(err, new(x509.CertificateInvalidError))
+// hasLostSend reports whether a request has gone out and got no answer.
+func (t *trace) hasLostSend() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.unanswered() > 0
+}
+
+func (t *trace) isConnecting() bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.connecting && !t.stopped
+}
+
+func (t *trace) lastConn() net.Conn {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	return t.conn
+}
+
+// stop returns the events of the attempt.
+func (t *trace) stop() events {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	t.stopped = true
+	return t.events
 }

@@ -5,8 +5,6 @@ import (
 	"errors"
 	"net/http"
 	"slices"
-
-	"github.com/fileverity/fileverity-go/internal/exchange"
 )
 
 // Middleware wraps a transport.
@@ -28,27 +26,41 @@ type Sender struct {
 
 // Connect sets up a pool, and puts the middleware around it.
 func Connect(s Settings) (*Sender, error) {
-	var own *http.Transport
-	switch given := s.Client.Transport; {
+	given := s.Client.Transport
+	switch {
 	case given == nil:
-		own = New()
-		own.TLSClientConfig = s.TLS.Clone()
-		s.Client.Transport = own
+		return connectOwn(s)
+	case isForeign(given) && s.TLS != nil:
+		return nil, errors.New("WithTLSConfig cannot reach into the transport of WithHTTPClient: set TLS on that transport")
+	case isForeign(given):
+		s.Client.Transport = foreign{given}
 	case s.TLS != nil:
-		plain, ok := given.(*http.Transport)
-		if !ok {
-			return nil, errors.New("WithTLSConfig cannot reach into the transport of WithHTTPClient: set TLS on that transport")
-		}
-		plain = plain.Clone()
-		plain.TLSClientConfig = s.TLS.Clone()
-		s.Client.Transport = plain
+		changed := given.(*http.Transport).Clone()
+		changed.TLSClientConfig = s.TLS.Clone()
+		given = changed
+		s.Client.Transport = changed
 	}
-	bare := Sender{pool: s.Client.Transport, client: s.Client}
+	bare := Sender{pool: given, client: s.Client}
+	return bare.Wrap(s.Middleware)
+}
+
+func connectOwn(s Settings) (*Sender, error) {
+	own := New()
+	own.TLSClientConfig = s.TLS.Clone()
+	bare := Sender{client: s.Client}
+	bare.client.Transport = own
 	sender, err := bare.Wrap(s.Middleware)
-	if own != nil {
-		Finish(own)
+	if err != nil {
+		return nil, err
 	}
-	return sender, err
+	// The middleware has now had its chance to change the transport.
+	followsDefault := s.TLS == nil && !hasTLSSettings(own)
+	if own.DialContext != nil {
+		own.DialContext = limitGrowth(own.DialContext)
+	}
+	offerOnlyWhatItSpeaks(own)
+	sender.pool = addRoute(own, followsDefault)
+	return sender, nil
 }
 
 // Wrap returns a sender on the same pool, with more middleware around that of s.
@@ -63,8 +75,21 @@ func (s *Sender) Wrap(middleware []Middleware) (*Sender, error) {
 	return &wrapped, nil
 }
 
-// Send makes one round trip.
+// HasMiddleware reports whether the user's code sees a request before the transport does.
+// Middleware that only tunes the transport, and returns it, does not count.
+func (s *Sender) HasMiddleware() bool {
+	switch s.client.Transport.(type) {
+	case *http.Transport, foreign:
+		return false
+	}
+	return true
+}
+
+// Send makes one round trip, and leaves req as it is.
 func (s *Sender) Send(req *http.Request) (*http.Response, error) {
+	if s.HasMiddleware() || s.client.Jar != nil {
+		req = req.Clone(req.Context()) // both may change it
+	}
 	// With redirects off, an http.Client adds only cookies and a timeout to its transport.
 	if s.client.Jar == nil && s.client.Timeout <= 0 {
 		return s.client.Transport.RoundTrip(req)
@@ -81,10 +106,15 @@ func (s *Sender) CloseIdleConnections() {
 	}
 }
 
+// withoutRedirects hides the target of a redirect from an http.Client. CheckRedirect comes too late: by then the client
+// may have turned the answer into an error, over a target that it cannot parse or a body that it cannot get again.
 type withoutRedirects struct{ next http.RoundTripper }
 
 func (t withoutRedirects) RoundTrip(req *http.Request) (*http.Response, error) {
 	resp, err := t.next.RoundTrip(req)
-	exchange.HideRedirect(resp)
+	if resp != nil && resp.StatusCode/100 == 3 {
+		resp.Header = resp.Header.Clone()
+		resp.Header.Del("Location")
+	}
 	return resp, err
 }

@@ -5,12 +5,13 @@ import (
 	"crypto/tls"
 	"io"
 	"log"
-	"net"
 	"net/http"
+	"net/http/cookiejar"
 	"net/http/httptest"
 	"os"
 	"runtime"
 	"slices"
+	"strconv"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -27,6 +28,9 @@ import (
 
 func TestMain(m *testing.M) { Main(m) }
 
+// passing is middleware that only passes each request on.
+var passing = Intercept(http.RoundTripper.RoundTrip)
+
 func newHTTP2Server(t *testing.T, handler http.HandlerFunc) *httptest.Server {
 	srv := httptest.NewUnstartedServer(handler)
 	srv.EnableHTTP2, srv.Config.ErrorLog = true, log.New(io.Discard, "", 0)
@@ -35,31 +39,71 @@ func newHTTP2Server(t *testing.T, handler http.HandlerFunc) *httptest.Server {
 	return srv
 }
 
-func TestThePoolServes256CallersAndSurvivesAFailure(t *testing.T) {
+// A TLS configuration that is taken from another transport offers HTTP/2.
+func TestItOffersOnlyWhatItSpeaks(t *testing.T) {
 	t.Parallel()
-	const callers = 256
-	var arrived sync.WaitGroup
-	var dials atomic.Int32
-	client := HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
-		if r.Method == http.MethodGet {
-			w.WriteHeader(http.StatusInternalServerError)
-			return
-		}
-		arrived.Done()
-		arrived.Wait()
+	srv := newHTTP2Server(t, func(w http.ResponseWriter, r *http.Request) {
+		w.Header().Set("X-Request-Id", r.Proto)
 		WriteAnalysis(w, r)
-	}, CountingDials(&dials, nil))
+	})
+	config := srv.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+	config.NextProtos = []string{"h2", "http/1.1"}
+	given := fileverity.WithTLSConfig(config)
+	set := Tuned(func(t *http.Transport) { t.TLSClientConfig = config })
 
-	for range 3 {
-		arrived.Add(callers)
-		require.Zero(t, Crowd(t.Context(), client, callers, 1))
-		require.Error(t, ErrorOf(client.GetAnalysis(t.Context(), "a")))
+	for _, tc := range []struct {
+		want    string
+		options []fileverity.Option
+	}{
+		{"HTTP/1.1", []fileverity.Option{given}},
+		{"HTTP/1.1", []fileverity.Option{set}},
+		{"HTTP/2.0", []fileverity.Option{given, OnHTTP2()}},
+		{"HTTP/2.0", []fileverity.Option{given, passing, OnHTTP2()}},
+	} {
+		analysis, err := NewClient(t, srv.URL, tc.options...).CreateAnalysis(t.Context(), Photo, fileverity.WithRetrySchedule())
+		require.NoError(t, err)
+		assert.Equal(t, tc.want, analysis.Response.RequestID)
 	}
-	assert.EqualValues(t, callers, dials.Load())
+	assert.Equal(t, []string{"h2", "http/1.1"}, config.NextProtos, "the user's configuration is left alone")
+}
 
-	client.CloseIdleConnections()
-	require.Error(t, ErrorOf(client.GetAnalysis(t.Context(), "a", fileverity.WithRetrySchedule())))
-	assert.EqualValues(t, callers+1, dials.Load())
+func TestTLSSettingsReachAGivenTransport(t *testing.T) {
+	t.Parallel()
+	srv := newHTTP2Server(t, WriteAnalysis)
+	given := &http.Transport{}
+	client := NewClient(t, srv.URL, fileverity.WithHTTPClient(&http.Client{Transport: given}), Trusting(srv))
+	require.NoError(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo)))
+
+	client = NewClient(t, srv.URL, fileverity.WithHTTPClient(&http.Client{Transport: given}))
+	require.ErrorContains(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo)), "certificate", "the user's transport is left alone")
+
+	_, err := fileverity.NewClient(fileverity.WithAPIKey(SecretKey), Trusting(srv),
+		fileverity.WithHTTPClient(&http.Client{Transport: httpmock.NewMockTransport()}))
+	RequireRefused(t, err, "set TLS on that transport")
+}
+
+func TestNoAttemptSeesWhatWasAddedToTheLast(t *testing.T) {
+	t.Parallel()
+	adding := RoundTripFunc(func(req *http.Request) (*http.Response, error) {
+		req.Header.Add("Cookie", "a=1")
+		return http.DefaultTransport.RoundTrip(req)
+	})
+	jar, err := cookiejar.New(nil)
+	require.NoError(t, err)
+	for name, option := range map[string]fileverity.Option{
+		"middleware":  fileverity.WithMiddleware(func(http.RoundTripper) http.RoundTripper { return adding }),
+		"a transport": fileverity.WithHTTPClient(&http.Client{Transport: adding}),
+		"a jar":       fileverity.WithHTTPClient(&http.Client{Jar: jar}),
+	} {
+		client := HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+			w.Header().Set("Set-Cookie", "a=1")
+			w.Header().Set("X-Request-Id", strconv.Itoa(len(r.Cookies())))
+			w.WriteHeader(http.StatusServiceUnavailable)
+		}, option)
+		failure := FailureOf(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo)))
+		assert.Equal(t, 4, failure.Attempts, name)
+		assert.Equal(t, "1", failure.RequestID, name)
+	}
 }
 
 func TestGoAwayUnderLoad(t *testing.T) {
@@ -80,79 +124,6 @@ func TestGoAwayUnderLoad(t *testing.T) {
 	keys.Range(func(_, _ any) bool { distinct++; return true })
 	assert.Equal(t, 200, distinct)
 	assert.Greater(t, dials.Load(), int32(3))
-}
-
-// mortalConn dies once dead is set, and shows it only when it is next used: by a reset, or by silence.
-type mortalConn struct {
-	net.Conn
-	dead   *atomic.Bool
-	silent bool
-}
-
-func (c mortalConn) Write(p []byte) (int, error) {
-	if !c.dead.Load() {
-		return c.Conn.Write(p)
-	}
-	if !c.silent {
-		_ = c.Close()
-	}
-	return len(p), nil
-}
-
-func TestTheFirstRetrySucceedsWhenThePoolHasDied(t *testing.T) {
-	t.Parallel()
-	for name, silent := range map[string]bool{"reset": false, "silent": true} {
-		for _, method := range []string{"POST", "GET"} {
-			t.Run(name+" "+method, func(t *testing.T) {
-				t.Parallel()
-				const pooled = 16
-				var arrived sync.WaitGroup
-				var dials atomic.Int32
-				var dead atomic.Bool
-				arrived.Add(pooled)
-				client := HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
-					if !dead.Load() {
-						arrived.Done()
-						arrived.Wait()
-					}
-					WriteAnalysis(w, r)
-				}, CountingDials(&dials, func(conn net.Conn) net.Conn {
-					if dead.Load() {
-						return conn
-					}
-					return mortalConn{conn, &dead, silent}
-				}))
-				require.Zero(t, Crowd(t.Context(), client, pooled, 1))
-
-				dead.Store(true)
-				require.NoError(t, ErrorOf(client.Do(t.Context(), method, "/analyses", map[string]any{"POST": Photo}[method], nil,
-					fileverity.WithRetrySchedule(time.Millisecond), fileverity.WithAttemptTimeout(time.Second))))
-			})
-		}
-	}
-}
-
-func TestACrowdSharesABoundedPoolOfHTTP1Connections(t *testing.T) {
-	t.Parallel()
-	srv := newHTTP2Server(t, func(w http.ResponseWriter, r *http.Request) {
-		w.Header().Set("X-Request-Id", r.Proto)
-		WriteAnalysis(w, r)
-	})
-	analysis, err := NewClient(t, srv.URL, Trusting(srv)).CreateAnalysis(t.Context(), Photo)
-	require.NoError(t, err)
-	assert.Equal(t, "HTTP/1.1", analysis.Response.RequestID)
-
-	var dials, arrived atomic.Int32
-	full := make(chan struct{})
-	client := HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
-		if arrived.Add(1) == 512 {
-			close(full)
-		}
-		<-full
-		WriteAnalysis(w, r)
-	}, CountingDials(&dials, nil))
-	require.Zero(t, Crowd(t.Context(), client, 2000, 1))
-	assert.EqualValues(t, 512, dials.Load())
 }
 
 // goAwayServer answers the first request on each HTTP/2 connection with a GOAWAY that disowns it.
@@ -205,23 +176,6 @@ func TestTheProxyComesFromTheEnvironment(t *testing.T) {
 	require.ErrorContains(t, err, "answered CONNECT with 407 Proxy Authentication Required")
 	assert.False(t, FailureOf(t, err).Retryable())
 	assert.Equal(t, 1, FailureOf(t, err).Attempts)
-}
-
-// Not parallel, since it replaces http.DefaultTransport.
-func TestAReplacedDefaultTransportIsUsed(t *testing.T) {
-	srv, passing := NewServer(t), Intercept(http.RoundTripper.RoundTrip)
-	before := []*fileverity.Client{NewClient(t, "https://fileverity.invalid"), NewClient(t, srv.URL, passing, Tuned(func(*http.Transport) {}))}
-	httpmock.Activate(t)
-	httpmock.RegisterNoResponder(Created())
-	for _, client := range append(before, NewClient(t, "https://fileverity.invalid", passing), NewClient(t, srv.URL)) {
-		require.NoError(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo)))
-	}
-	assert.Empty(t, srv.Requests())
-
-	require.NoError(t, ErrorOf(srv.Client().CreateAnalysis(t.Context(), Photo)))
-	httpmock.Deactivate()
-	require.NoError(t, ErrorOf(before[1].CreateAnalysis(t.Context(), Photo)))
-	assert.Len(t, srv.Charges(), 2)
 }
 
 // Not parallel, since it counts what the whole process holds.

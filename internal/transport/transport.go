@@ -8,8 +8,8 @@ import (
 )
 
 const (
-	// maxConnections keeps a crowd from using up descriptors, here or at a proxy. Further calls wait for a free one.
-	maxConnections = 512
+	// maxConnections keeps a crowd of slow calls from using up descriptors. Further calls wait for a free one.
+	maxConnections = 8192
 
 	// Load balancers commonly drop idle connections at 60 s. Closing first keeps a request from racing with that.
 	idleTimeout = 50 * time.Second
@@ -25,20 +25,24 @@ func New() *http.Transport {
 		OnProxyConnectResponse: checkTunnel,
 		DialContext:            dial,
 		MaxConnsPerHost:        maxConnections,
-		MaxIdleConnsPerHost:    maxConnections,
+		MaxIdleConnsPerHost:    freeConnections,
 		IdleConnTimeout:        idleTimeout,
 		TLSHandshakeTimeout:    connectTimeout,
 		ExpectContinueTimeout:  time.Second, // for middleware that adds Expect
 	}
 }
 
-// Finish readies t for use, once middleware has had its chance to change it.
-func Finish(t *http.Transport) {
-	t.Clone() // which sets up HTTP/2, if middleware asked for it
-	// A TLS configuration that came from another transport may offer a protocol that this one does not speak.
-	if config := t.TLSClientConfig; config != nil && t.TLSNextProto["h2"] == nil && slices.Contains(config.NextProtos, "h2") {
-		t.TLSClientConfig = config.Clone()
+// speaksHTTP2 must not be called until the settings of t are final.
+func speaksHTTP2(t *http.Transport) bool {
+	t.Clone() // which makes net/http set up HTTP/2, if it was asked for
+	return t.TLSNextProto["h2"] != nil
+}
+
+// offerOnlyWhatItSpeaks mends a TLS configuration that came from another transport. If it offered HTTP/2,
+// a server would choose that, and would not understand the HTTP/1.1 that follows.
+func offerOnlyWhatItSpeaks(t *http.Transport) {
+	if !speaksHTTP2(t) && t.TLSClientConfig != nil && slices.Contains(t.TLSClientConfig.NextProtos, "h2") {
+		t.TLSClientConfig = t.TLSClientConfig.Clone()
 		t.TLSClientConfig.NextProtos = nil
 	}
-	yieldToReplacedDefault(t)
 }
