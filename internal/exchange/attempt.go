@@ -32,7 +32,7 @@ func (a *attempt) run(original *http.Request) {
 	defer a.watchdog.stop() // even if middleware panics
 	f := &a.report.facts
 
-	resp, err := a.send()
+	resp, err := a.send() //nolint:bodyclose // readBody closes it
 	if err == nil {
 		a.watchdog.progress()
 		a.exchange.closeNext = resp.StatusCode >= 500 && resp.ProtoMajor == 1
@@ -52,6 +52,7 @@ func (a *attempt) start(original *http.Request) {
 	ctx = a.trace.attach(ctx, &a.watchdog)
 	a.context = attemptContext{Context: ctx, attempt: a}
 	a.request = *original.WithContext(&a.context)
+	a.request.Host = original.URL.Host // for middleware; on the original it would make http.Client copy the URL
 	a.outgoing.attach(a)
 
 	a.request.Close = a.exchange.closeNext

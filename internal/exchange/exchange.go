@@ -35,6 +35,8 @@ type Exchange struct {
 	// so one to a backend that fails fast would attract every attempt. Closing that one by hand would race with its
 	// next user. On HTTP/2 nothing is closed, since all calls share one connection.
 	closeNext bool
+	// Most calls make only one attempt, which then needs no allocation of its own.
+	first attempt
 }
 
 // Facts is what one attempt showed.
@@ -60,7 +62,11 @@ type Facts struct {
 
 // RoundTrip makes one attempt. The response has only a status, and a body that is already in memory.
 func (e *Exchange) RoundTrip(req *http.Request) (*http.Response, error) {
-	a := &attempt{exchange: e}
+	a := &e.first
+	if a.exchange != nil {
+		a = &attempt{}
+	}
+	a.exchange = e
 	a.run(req)
 	if a.report.facts.Err != nil {
 		return nil, &a.report

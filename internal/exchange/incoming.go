@@ -13,11 +13,11 @@ const (
 	// MaxErrorBody is how much is read of an answer that is not a success.
 	MaxErrorBody = 64 << 10
 
-	// Less than this of a response is not progress, or one that trickles in for ever would never time out.
+	// A response makes progress only with each progressStep bytes. Otherwise one that trickles in would never time out.
 	progressStep = 32 << 10
 )
 
-// readBody reads and closes a body.
+// readBody reads and closes a body. Past the limit, it keeps the start of an error and nothing of a success.
 func readBody(resp *http.Response, limit int64, dog *watchdog) (body []byte, tooLarge bool, err error) {
 	defer closeBody(resp)
 	success := resp.StatusCode/100 == 2
@@ -35,14 +35,13 @@ func readBody(resp *http.Response, limit int64, dog *watchdog) (body []byte, too
 		return nil, false, err
 	}
 	body, err = readUpTo(content, resp.ContentLength, limit, dog)
-	switch {
-	case int64(len(body)) <= limit:
-	case success:
-		return nil, true, nil
-	default:
-		return body[:limit], true, nil
+	if int64(len(body)) <= limit {
+		return body, false, err
 	}
-	return body, false, err
+	if success {
+		return nil, true, nil
+	}
+	return body[:limit], true, nil
 }
 
 // decompressed does what net/http leaves undone when middleware has set Accept-Encoding.
@@ -67,19 +66,27 @@ func readUpTo(r io.Reader, declared, limit int64, dog *watchdog) ([]byte, error)
 		before := len(body)
 		n, err := r.Read(body[before:cap(body)])
 		body = body[:before+n]
-		switch size := int64(len(body)); {
-		case size > limit, err == io.EOF:
+		if int64(len(body)) > limit || err == io.EOF {
 			return body, nil
-		case err != nil:
+		}
+		if err != nil {
 			return body, err
-		case len(body) == cap(body):
-			if capacity = 2 * size; declared >= size {
-				capacity = min(4*size, declared)
-			}
-			body = append(make([]byte, 0, min(capacity, limit)+1), body...)
+		}
+		if len(body) == cap(body) {
+			body = grow(body, declared, limit)
 		}
 		if len(body)/progressStep > before/progressStep {
 			dog.progress()
 		}
 	}
+}
+
+// grow doubles a full buffer. Towards a declared length it takes larger steps, and stops at that length.
+func grow(body []byte, declared, limit int64) []byte {
+	size := int64(len(body))
+	capacity := 2 * size
+	if declared >= size {
+		capacity = min(4*size, declared)
+	}
+	return append(make([]byte, 0, min(capacity, limit)+1), body...)
 }

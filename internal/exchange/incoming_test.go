@@ -1,6 +1,7 @@
 package exchange_test
 
 import (
+	"context"
 	"io"
 	"net/http"
 	"os"
@@ -99,15 +100,19 @@ func TestMemoryFollowsTheBytesThatArrive(t *testing.T) {
 	for name, tc := range map[string]struct {
 		handler http.HandlerFunc
 		most    uint64
+		status  int
 	}{
-		"a length that is a lie": {func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "33554432") }, 1 << 20},
-		"zeros for segments":     {Gzipped(200, list("0")), 10 * size},
-		"empty segments":         {Gzipped(200, list("{}")), 10 * size},
-		"the least segments":     {Gzipped(200, list(`{"start":0,"end":0,"score":0}`)), 10 * size},
-		"a large error":          {Gzipped(400, list("0")), 1 << 20},
+		"a length that is a lie": {func(w http.ResponseWriter, _ *http.Request) { w.Header().Set("Content-Length", "33554432") }, 1 << 20, 200},
+		"zeros for segments":     {Gzipped(200, list("0")), 10 * size, 200},
+		"empty segments":         {Gzipped(200, list("{}")), 10 * size, 200},
+		"the least segments":     {Gzipped(200, list(`{"start":0,"end":0,"score":0}`)), 10 * size, 200},
+		"a large error":          {Gzipped(400, list("0")), 1 << 20, 400},
 	} {
-		client := HandlerClient(t, tc.handler, fileverity.WithRetrySchedule())
+		var status int
+		noting := fileverity.WithAttemptHook(func(_ context.Context, a fileverity.Attempt) { status = a.StatusCode })
+		client := HandlerClient(t, tc.handler, fileverity.WithRetrySchedule(), noting)
 		assert.Less(t, AllocatedBy(func() { _, _ = client.DetectText(t.Context(), Essay) }), tc.most, name)
+		assert.Equal(t, tc.status, status, name)
 	}
 }
 

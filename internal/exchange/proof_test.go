@@ -53,7 +53,7 @@ func upload(size int) call {
 var calls = map[string]call{"a short text": detect(10), "a long text": detect(200_000), "an upload": upload(10)}
 
 // assertProof makes a call under an intent, and checks its outcome and that the journal agrees.
-func assertProof(t *testing.T, want fileverity.Outcome, client *fileverity.Client, do call, name string) *fileverity.Error {
+func assertProof(t *testing.T, want fileverity.Outcome, client *fileverity.Client, do call, name string) fileverity.Error {
 	t.Helper()
 	client, err := client.With(fileverity.WithJournal(fvt.NewJournal()))
 	require.NoError(t, err)
@@ -65,7 +65,7 @@ func assertProof(t *testing.T, want fileverity.Outcome, client *fileverity.Clien
 		doubts++
 	}
 	assert.Equal(t, want != fileverity.OutcomeNotRun, doubts > 0, "%s: in doubt", name)
-	return failure
+	return *failure
 }
 
 func TestMiddlewareThatRefusesARequestLeavesNoDoubt(t *testing.T) {
@@ -277,7 +277,7 @@ func TestARefusedClientCertificateIsTriedOnce(t *testing.T) {
 				failure := assertProof(t, fileverity.OutcomeNotRun, client, do, name)
 				assert.Equal(t, 1, failure.Attempts, name)
 				assert.False(t, failure.Retryable(), name)
-				assert.ErrorContains(t, failure, "remote error: tls:", name)
+				assert.ErrorContains(t, &failure, "remote error: tls:", name)
 			}
 		}
 	}

@@ -18,7 +18,7 @@ var (
 type watchdog struct {
 	started      time.Time
 	lastProgress atomic.Int64 // as a time.Duration since started
-	patience     time.Duration
+	stallTimeout time.Duration
 	cutoff       time.Time
 	cancel       context.CancelCauseFunc
 
@@ -26,11 +26,13 @@ type watchdog struct {
 	timer *time.Timer // nil once stopped
 }
 
-// start returns a context that ends after patience without a call to progress,
+// start returns a context that ends after stallTimeout without a call to progress,
 // or at cutoff unless that is zero. The caller must call stop.
-func (w *watchdog) start(ctx context.Context, patience time.Duration, cutoff time.Time) context.Context {
+func (w *watchdog) start(ctx context.Context, stallTimeout time.Duration, cutoff time.Time) context.Context {
 	ctx, w.cancel = context.WithCancelCause(ctx)
-	w.started, w.patience, w.cutoff = time.Now(), patience, cutoff
+	w.started = time.Now()
+	w.stallTimeout = stallTimeout
+	w.cutoff = cutoff
 	left, _ := w.remaining(w.started)
 
 	w.mu.Lock()
@@ -45,11 +47,14 @@ func (w *watchdog) progress() {
 }
 
 // sent notes that the last of size bytes has left. Buffers along the way may still hold some of them,
-// so the time that those would take at the pace so far does not count as a stall.
+// so the time that those would take at the pace so far does not count as a stall. An upload of 32 MiB
+// that took 40 s gets 10 s more, and a smaller one than the buffers gets as long again as it took.
 func (w *watchdog) sent(size int64) {
 	const buffered = 8 << 20
 	elapsed := time.Since(w.started)
-	w.lastProgress.Store(int64(elapsed) + int64(float64(elapsed)*min(1, buffered/float64(size))))
+	shareInBuffers := min(1, buffered/float64(size))
+	draining := time.Duration(shareInBuffers * float64(elapsed))
+	w.lastProgress.Store(int64(elapsed + draining))
 }
 
 // stop ends the watch and its context.
@@ -61,6 +66,7 @@ func (w *watchdog) stop() {
 	w.cancel(nil)
 }
 
+// check runs when the timer fires. If there has been progress since the timer was set, it sets the timer again.
 func (w *watchdog) check() {
 	w.mu.Lock()
 	defer w.mu.Unlock()
@@ -76,9 +82,12 @@ func (w *watchdog) check() {
 
 // remaining gives the time to the nearer of the two limits, and which one that is.
 func (w *watchdog) remaining(now time.Time) (time.Duration, error) {
-	left := w.patience - max(now.Sub(w.started)-time.Duration(w.lastProgress.Load()), 0)
-	if toCutoff := w.cutoff.Sub(now); !w.cutoff.IsZero() && toCutoff <= max(left, 0) {
+	movedAt := w.started.Add(time.Duration(w.lastProgress.Load()))
+	quiet := max(now.Sub(movedAt), 0) // sent puts movedAt in the future
+	toStall := w.stallTimeout - quiet
+	toCutoff := w.cutoff.Sub(now)
+	if !w.cutoff.IsZero() && toCutoff <= max(toStall, 0) {
 		return toCutoff, ErrCutoff
 	}
-	return left, ErrStalled
+	return toStall, ErrStalled
 }

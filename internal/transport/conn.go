@@ -8,10 +8,10 @@ import (
 )
 
 const (
-	// answerGrace bounds the wait. net/http usually closes the connection, and so ends it, much sooner.
+	// answerGrace is the longest that a write's error is held back. net/http usually closes the connection much sooner.
 	answerGrace = 250 * time.Millisecond
 
-	// A smaller write may be TLS's goodbye, which Close itself waits for. A body's records can be nearly as small.
+	// The error of a write below bodyWrite bytes is not held back. That may be TLS's closing alert, which Close waits for.
 	bodyWrite = 100
 )
 

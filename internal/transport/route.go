@@ -11,9 +11,9 @@ import (
 // route sees each request that reaches the client's own transport. The last middleware holds that transport itself,
 // so nothing can be put around it. Instead route is registered with it, as the handler of http and https.
 type route struct {
-	// pool makes the connections. It is the transport that route is registered with, unless that speaks HTTP/2.
+	// pool makes the connections. It is the transport that route is registered with, unless that was to speak HTTP/2.
 	pool     *http.Transport
-	separate bool
+	separate bool // pool is another transport
 	// followsDefault sends requests to a mock or a tracer that has replaced http.DefaultTransport.
 	// A test that has put a mock there must not reach the network.
 	followsDefault bool
@@ -23,8 +23,8 @@ type route struct {
 func addRoute(t *http.Transport, followsDefault bool) *http.Transport {
 	r := &route{pool: t, followsDefault: followsDefault}
 	if speaksHTTP2(t) {
-		// HTTP/2 has taken https for itself, and net/http cannot unregister a protocol. So a copy makes the connections,
-		// and t starts afresh with its settings, but with HTTP/2 marked as already set up.
+		// HTTP/2 has registered itself for https, and net/http cannot undo that. So a copy makes the connections.
+		// t becomes another copy, since a copy has nothing registered, and the "h2" entry keeps HTTP/2 out of it.
 		r.pool = t.Clone()
 		r.separate = true
 		*t = *t.Clone()

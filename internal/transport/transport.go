@@ -1,4 +1,4 @@
-// Package transport builds the HTTP transport that a client uses unless it is given one.
+// Package transport builds a client's way to the server: a tuned HTTP transport, or the user's own, under the user's middleware.
 package transport
 
 import (

@@ -27,16 +27,26 @@ type Envelope struct {
 	Header http.Header
 }
 
-// HTTP builds the request that each attempt sends a clone of.
+// httpParts holds the parts of a request in one allocation.
+type httpParts struct {
+	retryable retryablehttp.Request
+	plain     http.Request
+	url       url.URL
+	values    [5]string // of the client's own headers
+}
+
+// HTTP builds the request that each attempt sends a copy of.
 func (r *Request) HTTP(ctx context.Context, e Envelope) *retryablehttp.Request {
-	address := r.below(e.BaseURL)
+	parts := &httpParts{url: r.below(e.BaseURL)}
 	plain := http.Request{
-		Method: r.Method, URL: &address, Host: address.Host, Header: make(http.Header),
+		Method: r.Method, URL: &parts.url, Header: make(http.Header),
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
 	}
-	req := &retryablehttp.Request{Request: plain.WithContext(ctx)}
+	parts.plain = *plain.WithContext(ctx)
+	req := &parts.retryable
+	req.Request = &parts.plain
 
-	values := make([]string, 0, 5) // one allocation for all of them
+	values := parts.values[:0]
 	set := func(name, value string) {
 		values = append(values, value)
 		req.Header[name] = values[len(values)-1 : len(values) : len(values)]
