@@ -272,15 +272,16 @@ func (c *call) joinThrottle(ctx context.Context, caller *throttle.Caller) {
 
 // tellThrottle reports an attempt, and adds to in what the throttle makes of a 429.
 func (c *call) tellThrottle(caller *throttle.Caller, f *exchange.Facts, r *attemptResult, in *retryInputs) {
+	took := f.Ended.Sub(f.Started)
 	impatient := errors.Is(f.Err, exchange.ErrStalled) && c.attemptTimeout < c.client.settings.attemptTimeout
 	switch {
 	case f.Interrupted, f.SourceErr != nil, impatient: // the caller's own trouble says nothing of the service
 	case r.rateLimited():
 		in.mayBeFree, in.fastest, in.slowest = caller.Refused(f.Ended, r.retryAfter)
 	case r.broken, r.retryable() && !r.keyInUse():
-		caller.Failed(f.Ended, r.retryAfter)
+		caller.Failed(f.Ended, took, r.retryAfter)
 	default:
-		caller.Succeeded(f.Ended, f.Ended.Sub(f.Started))
+		caller.Succeeded(f.Ended, took)
 	}
 }
 
@@ -304,10 +305,11 @@ func (c *call) skipOutage(ctx context.Context, state *callState) {
 		if !c.mayRetry() {
 			return
 		}
-		retryAfter, skip := state.throttle.Skips()
+		skip, takes, retryAfter := state.throttle.Skips()
 		if !skip {
 			return
 		}
+		throttle.Sleep(ctx, takes) // or the schedule would run out sooner than without the throttle
 		now := time.Now()
 		state.addSkip(now, retryAfter, len(c.schedule))
 		state.follow(c.decideRetry(state, inputsAt(ctx, now)))

@@ -50,7 +50,7 @@ type counters struct {
 	// failed counts the calls that have had their first failure since lastSuccess.
 	failed                    int
 	firstFailure, lastFailure time.Time
-	retryAfter                time.Duration // of the last failure
+	failureTook, retryAfter   time.Duration // of the last failure
 	nextProbe, nextReturn     time.Time
 }
 
@@ -189,7 +189,7 @@ func (c *Caller) spareTime(now time.Time) time.Duration {
 }
 
 // Failed reports an attempt that the service was unable to answer.
-func (c *Caller) Failed(now time.Time, retryAfter time.Duration) {
+func (c *Caller) Failed(now time.Time, took, retryAfter time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	k := c.kind
@@ -199,7 +199,7 @@ func (c *Caller) Failed(now time.Time, retryAfter time.Duration) {
 	if !c.hasFailed {
 		k.failed++
 	}
-	k.lastFailure, k.retryAfter = now, retryAfter
+	k.lastFailure, k.failureTook, k.retryAfter = now, took, retryAfter
 	c.hasFailed = true
 	c.announced = retryAfter > 0 && k.failed >= outageCalls
 }
@@ -209,20 +209,20 @@ func (k *counters) isDown() bool {
 	return longEnough && time.Since(k.lastFailure) < outageLinger
 }
 
-// Skips reports whether an outage takes the caller's next attempt, and the retry-after that it would have got.
-func (c *Caller) Skips() (retryAfter time.Duration, skip bool) {
+// Skips reports whether an outage takes the caller's next attempt, how long that would take to fail, and its retry-after.
+func (c *Caller) Skips() (skip bool, takes, retryAfter time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	k := c.kind
 	if k.calls == 1 || !k.isDown() {
-		return 0, false
+		return false, 0, 0
 	}
 	if now := time.Now(); !now.Before(k.nextProbe) {
 		k.nextProbe = now.Add(probeGap)
-		return 0, false
+		return false, 0, 0
 	}
 	c.announced = k.retryAfter > 0
-	return k.retryAfter, true
+	return true, k.failureTook, k.retryAfter
 }
 
 // ReturnDelay is how much longer to wait after a retry-after, so that calls which were told the same end do not all return at once.

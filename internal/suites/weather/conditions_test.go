@@ -103,7 +103,7 @@ func (d *drawing) shareLimit() {
 	if d.workers > 0 {
 		d.workers = max(d.workers, 4*d.clients) // a lone caller keeps its schedule, whatever that costs
 	}
-	d.note("shared by %d clients, two endpoints %t", d.clients, d.twoEndpoints)
+	d.note("shared by %d clients with %d workers, two endpoints %t", d.clients, d.workers, d.twoEndpoints)
 }
 
 func (d *drawing) addOutage(length time.Duration) {

@@ -13,7 +13,7 @@ import (
 
 const (
 	ms = time.Millisecond
-	// roundTrip is how long a refusal or a failure takes.
+	// roundTrip is what every answer takes, on top of any work.
 	roundTrip = 20 * ms
 )
 
@@ -185,7 +185,7 @@ func (s *service) decide(c *call) (answer reply, takes time.Duration) {
 		return s.refusal(wait), roundTrip
 	}
 	s.served++
-	return reply{status: http.StatusOK}, work
+	return reply{status: http.StatusOK}, roundTrip + work
 }
 
 func (s *service) refusal(wait time.Duration) reply {

@@ -110,11 +110,11 @@ func TestACallThatAnOutageSkipsSaysSoAndLeavesNoDoubt(t *testing.T) {
 		deadline         time.Duration
 		took, retryAfter time.Duration
 	}{
-		"broken connections":    {reply{}, time.Hour, 14 * time.Second, 0},
-		"a retry-after":         {reply{503, 2}, time.Hour, 6 * time.Second, 2 * time.Second},
-		"a deadline":            {reply{}, 3 * time.Second, time.Second, 4 * time.Second},
-		"a long retry-after":    {reply{503, 600}, time.Hour, 0, 10 * time.Minute},
-		"no time for any retry": {unavailable, 500 * ms, 0, time.Second},
+		"broken connections":    {reply{}, time.Hour, 14*time.Second + 4*roundTrip, 0},
+		"a retry-after":         {reply{503, 2}, time.Hour, 6*time.Second + 4*roundTrip, 2 * time.Second},
+		"a deadline":            {reply{}, 3 * time.Second, time.Second + 2*roundTrip, 4 * time.Second},
+		"a long retry-after":    {reply{503, 600}, time.Hour, roundTrip, 10 * time.Minute},
+		"no time for any retry": {unavailable, 500 * ms, roundTrip, time.Second},
 	} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
@@ -164,7 +164,7 @@ func TestShortAttemptTimeoutsMakeNoOutage(t *testing.T) {
 		}
 		start := time.Now()
 		assert.Zero(t, Crowd(t.Context(), client, 10, 1))
-		assert.Equal(t, 20*time.Second, time.Since(start))
+		assert.Equal(t, 20*time.Second+roundTrip, time.Since(start))
 		wg.Wait()
 	})
 }

@@ -46,7 +46,7 @@ type condition struct {
 	calls []call
 	// workers makes the calls a batch, in which each worker starts the next call when its last has ended.
 	workers int
-	// The calls, or the workers, take turns among the clients and the endpoints.
+	// The calls, or the workers, take turns among the clients and the endpoints. clients is 0 if nothing is shared.
 	clients      int
 	twoEndpoints bool
 }

@@ -165,3 +165,20 @@ func TestPollsLeaveRoomForOtherCalls(t *testing.T) {
 		})
 	}
 }
+
+func TestASkippedAttemptTakesAsLongAsAFailure(t *testing.T) {
+	t.Parallel()
+	for name, cond := range map[string]condition{
+		"or slow failures would have outlasted the outage": {
+			weather: weather{outage: outage{until: 40 * time.Second, reply: unavailable, takes: 6 * time.Second}},
+			calls:   steady(40, 40*time.Second, 0),
+		},
+		"or workers would run through a batch in no time": {
+			weather: weather{outage: outage{until: 5 * time.Second, reply: unavailable, announced: true}},
+			calls:   steady(2000, time.Second, time.Second), workers: 3,
+		},
+	} {
+		ours, plain := cond.run(t, sdk), cond.run(t, plainRetries)
+		assert.LessOrEqual(t, ours.failed, plain.failed+len(cond.calls)/20, name)
+	}
+}
