@@ -4,9 +4,12 @@
 //	go run . migrate
 //	go run . enqueue FILE…
 //	go run . work
-//	go run . release ID   # try a check that needs review again, for one more charge at most
+//	go run . resolve ID ANALYSIS_ID   # finish a check that needs review with the analysis that the vendor found
+//	go run . release ID               # or try it again, for one more charge at most
 //
 // The results are in the table checks. A test key's samples go in the column sample, and a live worker checks those files anew.
+//
+// A new service deletes legacy.go, legacy.sql, legacy_test.go, testdata and the marked line in this file.
 package main
 
 import (
@@ -39,33 +42,42 @@ func main() {
 	}
 }
 
+type command func(context.Context, *pgxpool.Pool) error
+
 func run(ctx context.Context, args []string, jobTimeout time.Duration) error {
-	errUsage := errors.New("usage: DATABASE_URL=… riverqueue [-job-timeout 5m] migrate | enqueue FILE… | work | release ID")
-	if len(args) == 0 || os.Getenv("DATABASE_URL") == "" {
-		return errUsage
+	cmd := parseCommand(args, jobTimeout)
+	if cmd == nil || os.Getenv("DATABASE_URL") == "" {
+		return errors.New("usage: DATABASE_URL=… riverqueue [-job-timeout 5m] migrate | enqueue FILE… | work | resolve ID ANALYSIS_ID | release ID")
 	}
+	cmd = withEarlierChecks(args[0], cmd) // delete this line with legacy.go
+
 	db, err := pgxpool.New(ctx, os.Getenv("DATABASE_URL"))
 	if err != nil {
 		return err
 	}
 	defer db.Close()
+	return cmd(ctx, db)
+}
 
+// parseCommand returns nil if args are no command.
+func parseCommand(args []string, jobTimeout time.Duration) command {
 	switch {
+	case len(args) == 0:
+		return nil
 	case args[0] == "migrate":
-		return migrate(ctx, db)
+		return migrate
 	case args[0] == "enqueue":
-		return enqueueFiles(ctx, db, args[1:])
+		return func(ctx context.Context, db *pgxpool.Pool) error { return enqueueFiles(ctx, db, args[1:]) }
 	case args[0] == "work":
-		return work(ctx, db, jobTimeout)
-	case args[0] == "release" && len(args) == 2:
-		client, clientErr := newClient(ctx, db)
-		table, err := openChecks(db, &river.Config{})
-		if err := errors.Join(clientErr, err); err != nil {
-			return err
+		return func(ctx context.Context, db *pgxpool.Pool) error { return work(ctx, db, jobTimeout) }
+	case args[0] == "resolve" && len(args) == 3:
+		return func(ctx context.Context, db *pgxpool.Pool) error {
+			return review(ctx, db, args[1], resolveWith(args[2]))
 		}
-		return table.release(ctx, client, args[1])
+	case args[0] == "release" && len(args) == 2:
+		return func(ctx context.Context, db *pgxpool.Pool) error { return review(ctx, db, args[1], release) }
 	}
-	return errUsage
+	return nil
 }
 
 func newClient(ctx context.Context, db *pgxpool.Pool) (*fileverity.Client, error) {

@@ -3,8 +3,6 @@ package main
 import (
 	"context"
 	_ "embed"
-	"errors"
-	"fmt"
 
 	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
@@ -61,7 +59,8 @@ func openChecks(db *pgxpool.Pool, config *river.Config) (checks, error) {
 func (c checks) queueEach(ctx context.Context, statement string, args ...any) (ids []int64, err error) {
 	err = pgx.BeginFunc(ctx, c.db, func(tx pgx.Tx) error {
 		rows, _ := tx.Query(ctx, statement, args...) // CollectRows reports its error
-		if ids, err = pgx.CollectRows(rows, pgx.RowTo[int64]); err != nil || len(ids) == 0 {
+		ids, err = pgx.CollectRows(rows, pgx.RowTo[int64])
+		if err != nil || len(ids) == 0 {
 			return err
 		}
 		jobs := make([]river.InsertManyParams, len(ids))
@@ -89,19 +88,5 @@ func (c checks) queueOrphans(ctx context.Context, client *fileverity.Client) err
 	_, err := c.queueEach(ctx, `
 		SELECT id FROM checks WHERE state = ANY($1)
 		EXCEPT SELECT (args->>'check_id')::bigint FROM river_job WHERE kind = $2 AND finalized_at IS NULL`, statesToWorkOn(client), checkArgs{}.Kind())
-	return err
-}
-
-// release tries a check that needs review again, and accepts one more charge for it at most.
-func (c checks) release(ctx context.Context, client *fileverity.Client, id string) error {
-	var key string
-	if err := c.db.QueryRow(ctx, `SELECT idempotency_key FROM checks WHERE id::text = $1 AND state = 'needs_review'`, id).Scan(&key); err != nil {
-		return fmt.Errorf("looking for a check %q that needs review: %w", id, err)
-	}
-	// A check that the journal does not know has nothing to release.
-	if err := client.ReleaseIntent(ctx, intentKind, key); err != nil && !errors.Is(err, fileverity.ErrInvalidArgument) {
-		return err
-	}
-	_, err := c.queueEach(ctx, `UPDATE checks SET state = 'pending' WHERE idempotency_key = $1 AND state = 'needs_review' RETURNING id`, key)
 	return err
 }

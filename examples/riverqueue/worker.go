@@ -60,12 +60,10 @@ func (w *checkWorker) Work(ctx context.Context, job *river.Job[checkArgs]) error
 }
 
 func (w *checkWorker) check(ctx context.Context, id int64) error {
-	var name, key, analysisID string
+	const query = `SELECT file_name, content, idempotency_key FROM checks WHERE id = $1 AND state = ANY($2)`
+	var name, key string
 	var content []byte
-	var handedOver *time.Time
-	err := w.db.QueryRow(ctx, `
-		SELECT file_name, content, idempotency_key, handed_over_first_used, coalesce(analysis_id, '') FROM checks
-		WHERE id = $1 AND state = ANY($2)`, id, statesToWorkOn(w.client)).Scan(&name, &content, &key, &handedOver, &analysisID)
+	err := w.db.QueryRow(ctx, query, id, statesToWorkOn(w.client)).Scan(&name, &content, &key)
 	if errors.Is(err, pgx.ErrNoRows) {
 		return nil // another job has settled it
 	}
@@ -73,20 +71,8 @@ func (w *checkWorker) check(ctx context.Context, id int64) error {
 		return err
 	}
 
-	// Only a check that release 0.1.0 began has a key in use, or an analysis, at this point.
-	opts := []fileverity.CallOption{fileverity.WithIntent(intentKind, key)}
-	if handedOver != nil {
-		opts = append(opts, fileverity.WithIdempotencyKey(key), fileverity.WithKeyFirstUsed(*handedOver))
-	}
-	if analysisID == "" {
-		upload := fileverity.UploadFileParams{Source: fileverity.FromBytes(name, content)}
-		submitted, err := w.client.SubmitFile(ctx, fileverity.SubmitFileParams{Upload: upload, Model: "fvimg-2"}, opts...)
-		if err != nil {
-			return err
-		}
-		analysisID = submitted.ID
-	}
-	analysis, err := w.client.WaitForAnalysis(ctx, analysisID)
+	// Under the intent, this resumes wherever an earlier job stopped.
+	analysis, err := w.client.AnalyzeFile(ctx, paramsFor(name, content), fileverity.WithIntent(intentKind, key))
 	if err != nil {
 		return err
 	}
@@ -95,8 +81,13 @@ func (w *checkWorker) check(ctx context.Context, id int64) error {
 		_, err = w.db.Exec(ctx, `UPDATE checks SET state = 'sampled', sample = $2 WHERE id = $1 AND state = 'pending'`, id, analysis.Response.Body)
 		return err
 	}
-	_, err = w.db.Exec(ctx, `UPDATE checks SET state = 'done', analysis_id = $2, result = $3, problem = NULL WHERE id = $1`, id, analysisID, analysis.Response.Body)
+	_, err = w.db.Exec(ctx, `UPDATE checks SET state = 'done', analysis_id = $2, result = $3, problem = NULL WHERE id = $1`, id, analysis.ID, analysis.Response.Body)
 	return err
+}
+
+func paramsFor(name string, content []byte) fileverity.SubmitFileParams {
+	upload := fileverity.UploadFileParams{Source: fileverity.FromBytes(name, content)}
+	return fileverity.SubmitFileParams{Upload: upload, Model: "fvimg-2"}
 }
 
 // statesToWorkOn gives a live key the checks that only a test key has seen.

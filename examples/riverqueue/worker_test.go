@@ -33,22 +33,35 @@ func TestMain(m *testing.M) {
 
 const liveKey = "fv_live_acme"
 
-// newDatabase runs the statements on a new server, then migrates it and points the environment at it.
-func newDatabase(t *testing.T, statements ...string) (*pgxpool.Pool, checks) {
+// newService starts the test server, and points the environment at it.
+func newService(t *testing.T) *fileveritytest.Server {
+	srv := fileveritytest.NewServer()
+	t.Cleanup(srv.Close)
+	t.Setenv("FILEVERITY_BASE_URL", srv.URL)
+	t.Setenv("FILEVERITY_API_KEY", liveKey)
+	return srv
+}
+
+// emptyDatabase starts a server, and points the environment at it.
+func emptyDatabase(t *testing.T) *pgxpool.Pool {
 	t.Setenv("DATABASE_URL", rig.Started(t, rig.StartPostgres).URL)
 	db, err := pgxpool.New(t.Context(), os.Getenv("DATABASE_URL"))
 	require.NoError(t, err)
 	t.Cleanup(db.Close)
-	for _, statement := range statements {
-		execute(t, db, statement)
-	}
+	return db
+}
+
+func newDatabase(t *testing.T) (*pgxpool.Pool, checks) {
+	db := emptyDatabase(t)
 	for range 2 {
-		require.NoError(t, migrate(t.Context(), db))
+		require.NoError(t, cli(t, "migrate"))
 	}
 	table, err := openChecks(db, &river.Config{})
 	require.NoError(t, err)
 	return db, table
 }
+
+func cli(t *testing.T, args ...string) error { return run(t.Context(), args, time.Minute) }
 
 func newWorker(t *testing.T, db *pgxpool.Pool, srv *fileveritytest.Server, apiKey string) *checkWorker {
 	journal, err := openJournal(t.Context(), db)
@@ -73,15 +86,14 @@ func query[T any](t *testing.T, db *pgxpool.Pool, sql string, args ...any) (valu
 func TestAKilledWorkersJobsAreBilledOnce(t *testing.T) {
 	const jobs, perWorker = 30, 10
 	db, table := newDatabase(t)
-	srv := fileveritytest.NewServer()
-	defer srv.Close()
+	srv := newService(t)
 	for i := range jobs {
 		_, err := table.enqueue(t.Context(), "photo.jpg", fmt.Append(nil, "photo ", i))
 		require.NoError(t, err)
 	}
 	startWorker := func() *exec.Cmd {
 		cmd := exec.CommandContext(t.Context(), os.Args[0], "-job-timeout", "10s", "work")
-		cmd.Env = append(os.Environ(), "RIVERQUEUE_TEST_RUN_MAIN=1", "FILEVERITY_API_KEY="+liveKey, "FILEVERITY_BASE_URL="+srv.URL)
+		cmd.Env = append(os.Environ(), "RIVERQUEUE_TEST_RUN_MAIN=1")
 		cmd.Stderr = os.Stderr
 		require.NoError(t, cmd.Start())
 		t.Cleanup(func() { _ = cmd.Wait() })
@@ -131,8 +143,7 @@ func TestWhatEachFailureDoesToTheJobAndTheRecord(t *testing.T) {
 		"so is the last attempt's error": {lost, 25, cancel, 0, "needs_review", 1},
 	} {
 		t.Run(name, func(t *testing.T) {
-			srv := fileveritytest.NewServer()
-			defer srv.Close()
+			srv := newService(t)
 			id, err := table.enqueue(t.Context(), "photo.jpg", []byte("photo"))
 			require.NoError(t, err)
 			worker, job := newWorker(t, db, srv, liveKey), jobFor(id, tc.attempt)
@@ -149,7 +160,7 @@ func TestWhatEachFailureDoesToTheJobAndTheRecord(t *testing.T) {
 			assert.Len(t, srv.Charges(), tc.chargesInAll)
 
 			if tc.state == "needs_review" {
-				require.NoError(t, table.release(t.Context(), worker.client, fmt.Sprint(id)))
+				require.NoError(t, cli(t, "release", fmt.Sprint(id)))
 				require.NoError(t, worker.Work(t.Context(), job))
 				assert.Equal(t, "done", query[string](t, db, `SELECT state FROM checks WHERE id = $1`, id))
 				assert.LessOrEqual(t, len(srv.Charges()), tc.chargesInAll+1)
@@ -160,8 +171,7 @@ func TestWhatEachFailureDoesToTheJobAndTheRecord(t *testing.T) {
 
 func TestTheLastAttemptIsNotSpentOnAShutdownOrTheDatabase(t *testing.T) {
 	db, table := newDatabase(t)
-	srv := fileveritytest.NewServer()
-	defer srv.Close()
+	srv := newService(t)
 	id, err := table.enqueue(t.Context(), "photo.jpg", []byte("photo"))
 	require.NoError(t, err)
 	worker, job := newWorker(t, db, srv, liveKey), jobFor(id, 25)
@@ -182,8 +192,7 @@ func TestTheLastAttemptIsNotSpentOnAShutdownOrTheDatabase(t *testing.T) {
 
 func TestASampleIsNoResult(t *testing.T) {
 	db, table := newDatabase(t)
-	srv := fileveritytest.NewServer()
-	defer srv.Close()
+	srv := newService(t)
 	id, err := table.enqueue(t.Context(), "photo.jpg", []byte("photo"))
 	require.NoError(t, err)
 	require.NoError(t, newWorker(t, db, srv, fileveritytest.APIKey).Work(t.Context(), jobFor(id, 1)))
@@ -199,23 +208,20 @@ func TestASampleIsNoResult(t *testing.T) {
 	assert.Equal(t, srv.Charges()[1].ID, query[string](t, db, `SELECT result->>'id' FROM checks`))
 }
 
-func TestJobsInFlightInTheReleasedSchemaAreNotBilledAgain(t *testing.T) {
-	srv := fileveritytest.NewServer()
-	defer srv.Close()
-	for _, key := range []string{"lost", "waiting", "expired"} {
-		upload := fileverity.UploadFileParams{Source: fileverity.FromBytes("a.jpg", []byte("photo"))}
-		_, err := srv.Client(fileverity.WithAPIKey(liveKey)).SubmitFile(t.Context(), fileverity.SubmitFileParams{Upload: upload, Model: "fvimg-2"}, fileverity.WithIdempotencyKey(key))
-		require.NoError(t, err)
-	}
-	released, err := os.ReadFile("testdata/schema-0.1.0.sql")
+func TestAResolvedCheckIsNotBilledAgain(t *testing.T) {
+	db, table := newDatabase(t)
+	srv := newService(t)
+	id, err := table.enqueue(t.Context(), "photo.jpg", []byte("photo"))
 	require.NoError(t, err)
-	db, _ := newDatabase(t, string(released), `INSERT INTO checks (file_name, content, idempotency_key, key_first_used, analysis_id) VALUES
-		('a.jpg', 'photo', 'lost', now(), NULL), ('a.jpg', 'photo', 'waiting', now() - interval '9 days', '`+srv.Charges()[1].ID+`'),
-		('a.jpg', 'photo', 'expired', now() - interval '9 days', NULL), ('a.jpg', 'photo', 'never sent', NULL, NULL)`)
+	worker, job := newWorker(t, db, srv, liveKey), jobFor(id, 25)
+	srv.Inject(fileveritytest.DropAfter().On("/analyses"))
+	require.ErrorAs(t, worker.Work(t.Context(), job), new(*rivertype.JobCancelError))
+	srv.Advance(48 * time.Hour)
 
-	for id := range int64(4) {
-		_ = newWorker(t, db, srv, liveKey).Work(t.Context(), jobFor(id+1, 1))
-	}
-	assert.Equal(t, "done done needs_review done", query[string](t, db, `SELECT string_agg(state, ' ' ORDER BY id) FROM checks`))
-	assert.Len(t, srv.Charges(), 4)
+	paid := srv.Charges()[0].ID
+	require.ErrorContains(t, cli(t, "resolve", fmt.Sprint(id), "mistyped"), "404")
+	require.NoError(t, cli(t, "resolve", fmt.Sprint(id), paid))
+	require.NoError(t, worker.Work(t.Context(), job))
+	assert.Equal(t, paid, query[string](t, db, `SELECT result->>'id' FROM checks WHERE result->>'status' = 'completed'`))
+	assert.Len(t, srv.Charges(), 1)
 }

@@ -2,15 +2,13 @@ package main
 
 import (
 	"context"
-	"encoding/json"
 	"errors"
-	"io"
 	"log"
 	"math"
+	"mime/multipart"
 	"net/http"
 	"slices"
 	"strconv"
-	"time"
 
 	"github.com/fileverity/fileverity-go"
 )
@@ -18,39 +16,55 @@ import (
 const (
 	maxFormBytes = 50 << 20
 	intentKind   = "claim-photo"
+	model        = "fvimg-2"
 )
 
 type claims struct {
 	client *fileverity.Client
 	store  store
+	// background is the context of the work that outlives a request.
+	background context.Context
 }
 
-func newHandler(client *fileverity.Client, s store) http.Handler {
-	c, mux := claims{client: client, store: s}, http.NewServeMux()
-	for pattern, serve := range map[string]func(http.ResponseWriter, *http.Request) error{
-		"POST /claims/{id}/photo": c.submit,
-		"GET /claims/{id}/photo":  c.result,
-		"GET /doubts":             c.listDoubts,
-		"DELETE /doubts/{id}":     c.release,
-	} {
-		mux.HandleFunc(pattern, func(w http.ResponseWriter, r *http.Request) {
-			if err := serve(w, r); err != nil {
-				fail(w, err)
-			}
-		})
-	}
+func (c claims) routes() http.Handler {
+	mux := http.NewServeMux()
+	mux.Handle("POST /claims/{id}/photo", route(c.submit))
+	mux.Handle("GET /claims/{id}/photo", route(c.result))
+	mux.Handle("DELETE /claims/{id}", route(c.erase))
+	mux.Handle("GET /doubts", route(c.listDoubts))
+	mux.Handle("PUT /doubts/{id}", route(c.resolve))
+	mux.Handle("DELETE /doubts/{id}", route(c.release))
 	return mux
 }
 
+// submit answers as soon as the analysis has started. To answer with the findings instead, call AnalyzeFile.
 func (c claims) submit(w http.ResponseWriter, r *http.Request) error {
+	photo, fileName, err := formPhoto(w, r)
+	if err != nil {
+		return err
+	}
+	defer photo.Close()
+
+	// The name is the same for every request about one claim, which is what makes a double click harmless.
+	intent := fileverity.WithIntent(intentKind, r.PathValue("id"))
+	upload := fileverity.UploadFileParams{Source: fileverity.FromReader(fileName, photo)}
+	if _, err := c.client.SubmitFile(r.Context(), fileverity.SubmitFileParams{Upload: upload, Model: model}, intent); err != nil {
+		return err
+	}
+	return c.accept(w, r)
+}
+
+func formPhoto(w http.ResponseWriter, r *http.Request) (photo multipart.File, fileName string, err error) {
 	r.Body = http.MaxBytesReader(w, r.Body, maxFormBytes)
 	photo, header, err := r.FormFile("photo")
 	if err != nil || header.Size == 0 {
-		http.Error(w, `send a form of at most 50 MiB with a file named "photo"`, http.StatusBadRequest)
-		return nil
+		return nil, "", badRequest(`send a form of at most 50 MiB with a file named "photo"`)
 	}
-	defer photo.Close()
-	if err := c.check(r.Context(), r.PathValue("id"), header.Filename, io.NewSectionReader(photo, 0, header.Size)); err != nil {
+	return photo, header.Filename, nil
+}
+
+func (c claims) accept(w http.ResponseWriter, r *http.Request) error {
+	if err := c.startCollecting(r.Context(), r.PathValue("id")); err != nil {
 		return err
 	}
 	w.Header().Set("Location", r.URL.EscapedPath())
@@ -58,38 +72,15 @@ func (c claims) submit(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-func (c claims) check(ctx context.Context, id, fileName string, photo *io.SectionReader) error {
-	stored, err := c.store.get(ctx, id)
-	if err != nil {
-		return err
-	}
-	var opts []fileverity.CallOption
-	if stored.imported != (imported{}) {
-		if opts, err = stored.handOver(id, io.NewSectionReader(photo, 0, photo.Size())); err != nil || stored.analysisID != "" {
-			return err
-		}
-	}
-
-	// The name is the same for every request about one claim, which is what makes a double click harmless.
-	params := fileverity.SubmitFileParams{Upload: fileverity.UploadFileParams{Source: fileverity.FromReader(fileName, photo)}, Model: "fvimg-2"}
-	analysis, err := c.client.SubmitFile(ctx, params, append(opts, fileverity.WithIntent(intentKind, id))...)
-	if err != nil {
-		return err
-	}
-	return c.store.setAnalysis(ctx, id, analysis.ID)
-}
-
 // result serves the analysis as it stands: its status tells whether it has finished.
+// Under the intent, a finished one comes from the journal, with no request.
 func (c claims) result(w http.ResponseWriter, r *http.Request) error {
-	stored, err := c.store.get(r.Context(), r.PathValue("id"))
+	id := r.PathValue("id")
+	analysisID, err := c.analysisID(r.Context(), id)
 	if err != nil {
 		return err
 	}
-	if stored.analysisID == "" {
-		http.Error(w, "this claim has no photo", http.StatusNotFound)
-		return nil
-	}
-	analysis, err := c.client.GetAnalysis(r.Context(), stored.analysisID)
+	analysis, err := c.client.GetAnalysis(r.Context(), analysisID, fileverity.WithIntent(intentKind, id))
 	if err != nil {
 		return err
 	}
@@ -98,48 +89,56 @@ func (c claims) result(w http.ResponseWriter, r *http.Request) error {
 	return nil
 }
 
-type doubt struct {
-	Claim          string    `json:"claim"`
-	IdempotencyKey string    `json:"idempotency_key"`
-	FirstUsed      time.Time `json:"first_used"`
-	Expires        time.Time `json:"expires"`
+// analysisID asks the journal which analysis a claim has paid for.
+func (c claims) analysisID(ctx context.Context, id string) (string, error) {
+	intent, err := c.client.LookupIntent(ctx, intentKind, id)
+	switch {
+	case err != nil:
+		return "", err
+	case intent.State == fileverity.EntryErased:
+		return "", fileverity.ErrIntentErased
+	case intent.State != fileverity.EntryAnswered:
+		return "", fileverity.ErrIntentNotFound
+	}
+	var analysis fileverity.Analysis
+	err = intent.Answer.Decode(&analysis)
+	return analysis.ID, err
 }
 
-func (c claims) listDoubts(w http.ResponseWriter, r *http.Request) error {
-	doubts := []doubt{}
-	for intent, err := range c.client.IntentsInDoubt(r.Context()) {
-		if err != nil {
-			return err
-		}
-		if len(intent.Name) == 2 && intent.Name[0] == intentKind { // other programs may share the journal
-			doubts = append(doubts, doubt{intent.Name[1], intent.IdempotencyKey, intent.FirstUsed, intent.Expires})
-		}
+// route is a handler that returns its error, so that one place says what each error means to a caller.
+type route func(http.ResponseWriter, *http.Request) error
+
+func (serve route) ServeHTTP(w http.ResponseWriter, r *http.Request) {
+	if err := serve(w, r); err != nil {
+		fail(w, err)
 	}
-	w.Header().Set("Content-Type", "application/json")
-	return json.NewEncoder(w).Encode(doubts)
 }
 
-func (c claims) release(w http.ResponseWriter, r *http.Request) error {
-	err := c.client.ReleaseIntent(r.Context(), intentKind, r.PathValue("id"))
-	if err == nil {
-		w.WriteHeader(http.StatusNoContent)
-	}
-	return err
-}
+// badRequest tells a caller what to send instead.
+type badRequest string
+
+func (b badRequest) Error() string { return string(b) }
 
 func fail(w http.ResponseWriter, err error) {
 	log.Println(err)
 	aboutThePhoto := []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity}
 	var failure *fileverity.Error
+	isFromClient := errors.As(err, &failure)
 	switch {
+	case errors.As(err, new(badRequest)):
+		http.Error(w, err.Error(), http.StatusBadRequest)
+	case isFromClient && failure.Code == fileverity.ErrInvalidArgument:
+		http.Error(w, failure.Message, http.StatusBadRequest)
+	case errors.Is(err, fileverity.ErrIntentNotFound):
+		http.Error(w, "this claim has no accepted photo", http.StatusNotFound)
+	case errors.Is(err, fileverity.ErrIntentErased):
+		http.Error(w, "this claim was erased", http.StatusGone)
 	case errors.Is(err, fileverity.ErrIdempotencyMismatch):
 		http.Error(w, "this claim has another photo", http.StatusConflict)
 	case errors.Is(err, fileverity.ErrKeyExpired):
-		http.Error(w, "an earlier check of this claim may have run, so a person must release it: see /doubts", http.StatusConflict)
-	case !errors.As(err, &failure):
+		http.Error(w, "an earlier check of this claim may have run, so a person must resolve or release it: see /doubts", http.StatusConflict)
+	case !isFromClient:
 		http.Error(w, "internal error", http.StatusInternalServerError)
-	case failure.Code == fileverity.ErrInvalidArgument:
-		http.Error(w, failure.Message, http.StatusBadRequest)
 	case failure.Retryable():
 		w.Header().Set("Retry-After", strconv.Itoa(max(1, int(math.Ceil(failure.RetryAfter.Seconds())))))
 		http.Error(w, "send the same request again", http.StatusServiceUnavailable)

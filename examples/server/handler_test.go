@@ -4,11 +4,13 @@ package main
 
 import (
 	"bytes"
+	"context"
 	"mime/multipart"
 	"net/http"
 	"net/http/httptest"
 	"os"
 	"path/filepath"
+	"strings"
 	"testing"
 	"time"
 
@@ -20,130 +22,154 @@ import (
 	"github.com/fileverity/fileverity-go/internal/rig"
 )
 
-// service is the test server and a database, on which any number of handlers can be started.
-type service struct {
+const (
+	liveKey       = "fv_live_acme" // the test server takes any key of this form
+	operatorToken = "s3cret"
+)
+
+// world is the test server and a database, on which any number of replicas can be started.
+type world struct {
 	*fileveritytest.Server
 	t                *testing.T
 	dir, databaseURL string
 }
 
-func onBothDatabases(t *testing.T, test func(*testing.T, service)) {
+func newWorld(t *testing.T) world {
+	w := world{Server: fileveritytest.NewServer(), t: t, dir: filepath.Join(t.TempDir(), "dữ liệu #1?")}
+	t.Cleanup(w.Close)
+	w.SetAnalysisResult(`{"finding":"edited"}`)
+	return w
+}
+
+func onBothDatabases(t *testing.T, test func(*testing.T, world)) {
 	t.Parallel()
-	for _, name := range []string{"SQLite", "PostgreSQL"} {
-		t.Run(name, func(t *testing.T) {
-			s := service{Server: fileveritytest.NewServer(), t: t, dir: filepath.Join(t.TempDir(), "dữ liệu #1?")}
-			t.Cleanup(s.Close)
-			if name == "PostgreSQL" {
-				s.databaseURL = rig.Started(t, rig.StartPostgres).URL
-			}
-			test(t, s)
-		})
+	t.Run("SQLite", func(t *testing.T) { test(t, newWorld(t)) })
+	t.Run("PostgreSQL", func(t *testing.T) {
+		w := newWorld(t)
+		w.databaseURL = rig.Started(t, rig.StartPostgres).URL
+		test(t, w)
+	})
+}
+
+type replica struct {
+	t       *testing.T
+	handler http.Handler
+	db      store
+	stop    context.CancelFunc
+}
+
+func (w world) start(opts ...fileverity.Option) replica {
+	ctx, stop := context.WithCancel(w.t.Context())
+	db, err := openStore(ctx, w.dir, w.databaseURL)
+	require.NoError(w.t, err)
+	w.t.Cleanup(func() { _ = db.Close() })
+	client, err := w.Client(fileverity.WithAPIKey(liveKey), fileverity.WithJournal(db.journal), fileverity.WithRetrySchedule()).With(opts...)
+	require.NoError(w.t, err)
+	handler, err := start(ctx, client, db, operatorToken)
+	require.NoError(w.t, err)
+	return replica{t: w.t, handler: handler, db: db, stop: stop}
+}
+
+// holds looks for text in every byte of the folder, and in every row of the database.
+func (w world) holds(r replica, text string) bool {
+	var all strings.Builder
+	paths, _ := os.ReadDir(w.dir) // with PostgreSQL there may be no folder
+	for _, path := range paths {
+		content, err := os.ReadFile(filepath.Join(w.dir, path.Name()))
+		require.NoError(w.t, err)
+		all.Write(content)
 	}
+	if w.databaseURL != "" {
+		const dump = `SELECT database_to_xml(false, false, '')::text || coalesce(string_agg(encode(answer, 'escape'), ''), '') FROM fileverity_journal`
+		var rows string
+		require.NoError(w.t, r.db.QueryRowContext(w.t.Context(), dump).Scan(&rows))
+		all.WriteString(rows)
+	}
+	return strings.Contains(all.String(), text)
 }
 
-func (s service) start() http.Handler {
-	db, err := openStore(s.t.Context(), s.dir, s.databaseURL)
-	require.NoError(s.t, err)
-	s.t.Cleanup(func() { _ = db.Close() })
-	return newHandler(s.Client(fileverity.WithJournal(db.journal), fileverity.WithRetrySchedule()), db)
+func (r replica) serve(req *http.Request) *httptest.ResponseRecorder {
+	resp := httptest.NewRecorder()
+	r.handler.ServeHTTP(resp, req)
+	return resp
 }
 
-func post(t *testing.T, handler http.Handler, claim, photo string) *httptest.ResponseRecorder {
+// post returns the status with which the photo is answered.
+func (r replica) post(claim, photo string) int {
 	var body bytes.Buffer
 	form := multipart.NewWriter(&body)
 	part, err := form.CreateFormFile("photo", "bumper.jpg")
-	require.NoError(t, err)
+	require.NoError(r.t, err)
 	_, _ = part.Write([]byte(photo))
-	require.NoError(t, form.Close())
+	require.NoError(r.t, form.Close())
 
-	req := httptest.NewRequestWithContext(t.Context(), http.MethodPost, "/claims/"+claim+"/photo", &body)
+	req := httptest.NewRequestWithContext(r.t.Context(), http.MethodPost, "/claims/"+claim+"/photo", &body)
 	req.Header.Set("Content-Type", form.FormDataContentType())
-	resp := httptest.NewRecorder()
-	handler.ServeHTTP(resp, req)
-	return resp
+	return r.serve(req).Code
 }
 
-func ask(t *testing.T, handler http.Handler, method, path string) *httptest.ResponseRecorder {
-	resp := httptest.NewRecorder()
-	handler.ServeHTTP(resp, httptest.NewRequestWithContext(t.Context(), method, path, nil))
-	return resp
+func (r replica) get(claim string) *httptest.ResponseRecorder {
+	return r.serve(httptest.NewRequestWithContext(r.t.Context(), http.MethodGet, "/claims/"+claim+"/photo", nil))
 }
 
-func TestAPhotoIsAcceptedAndItsResultServedLater(t *testing.T) {
-	onBothDatabases(t, func(t *testing.T, s service) {
-		s.SetAnalysisResult(`{"finding":"edited"}`)
-		handler := s.start()
-		assert.Equal(t, http.StatusNotFound, ask(t, handler, "GET", "/claims/42/photo").Code)
-		assert.Equal(t, http.StatusBadRequest, post(t, handler, "42", "").Code)
-		s.Inject(fileveritytest.Status(422).On("/analyses"))
-		assert.Equal(t, http.StatusUnprocessableEntity, post(t, handler, "42", "a blur").Code)
+func (r replica) operate(method, path, body string) *httptest.ResponseRecorder {
+	req := httptest.NewRequestWithContext(r.t.Context(), method, path, strings.NewReader(body))
+	req.Header.Set("Authorization", "Bearer "+operatorToken)
+	return r.serve(req)
+}
 
-		accepted := post(t, handler, "42", "a dent")
-		require.Equal(t, http.StatusAccepted, accepted.Code, "a refused photo does not lock its claim")
-		location := accepted.Header().Get("Location")
-		assert.Contains(t, ask(t, handler, "GET", location).Body.String(), `"status":"processing"`)
-		assert.Contains(t, ask(t, handler, "GET", location).Body.String(), `"finding":"edited"`)
-		assert.Len(t, s.Charges(), 1)
+func (r replica) waitUntilCollected() {
+	require.Eventually(r.t, func() bool {
+		ids, err := r.db.unfinished(r.t.Context())
+		return err == nil && len(ids) == 0
+	}, time.Minute, 5*time.Millisecond)
+}
+
+func TestFindingsOutliveARestartAndTheVendor(t *testing.T) {
+	onBothDatabases(t, func(t *testing.T, w world) {
+		const claim = "h%E1%BB%93%20s%C6%A1%2F%00%FF" // any bytes are an id
+		w.SetStatuses("processing")
+		first := w.start()
+		assert.Equal(t, http.StatusNotFound, first.get(claim).Code)
+		require.Equal(t, http.StatusAccepted, first.post(claim, "a dent"))
+		assert.Contains(t, first.get(claim).Body.String(), `"status":"processing"`)
+		first.stop()
+
+		w.SetStatus(w.Charges()[0].ID, "completed")
+		second := w.start()
+		second.waitUntilCollected()
+		w.Close()
+		assert.Contains(t, second.get(claim).Body.String(), `"finding":"edited"`)
+		assert.Equal(t, http.StatusAccepted, second.post(claim, "a dent"))
+		assert.Len(t, w.Charges(), 1)
 	})
+}
+
+func TestARefusedPhotoDoesNotLockItsClaim(t *testing.T) {
+	t.Parallel()
+	w := newWorld(t)
+	server := w.start()
+	assert.Equal(t, http.StatusBadRequest, server.post("42", ""))
+	w.Inject(fileveritytest.Status(422).On("/analyses"))
+	assert.Equal(t, http.StatusUnprocessableEntity, server.post("42", "a blur"))
+	assert.Equal(t, http.StatusNotFound, server.get("42").Code)
+	assert.Equal(t, http.StatusAccepted, server.post("42", "a dent"))
+	assert.Len(t, w.Charges(), 1)
 }
 
 func TestAClaimIsBilledOnceAcrossALostResponseAndARestart(t *testing.T) {
-	onBothDatabases(t, func(t *testing.T, s service) {
-		s.Inject(fileveritytest.DropAfter().On("/analyses"))
-		assert.Equal(t, http.StatusServiceUnavailable, post(t, s.start(), "42", "a dent").Code)
+	onBothDatabases(t, func(t *testing.T, w world) {
+		w.Inject(fileveritytest.DropAfter().On("/analyses"))
+		assert.Equal(t, http.StatusServiceUnavailable, w.start().post("42", "a dent"))
 
-		restarted := s.start()
-		assert.Equal(t, http.StatusAccepted, post(t, restarted, "42", "a dent").Code)
-		s.Advance(48 * time.Hour)
-		assert.Equal(t, http.StatusAccepted, post(t, restarted, "42", "a dent").Code)
-		assert.Equal(t, http.StatusConflict, post(t, restarted, "42", "another photo").Code)
-		assert.Len(t, s.Charges(), 1)
+		restarted := w.start()
+		assert.Equal(t, http.StatusAccepted, restarted.post("42", "a dent"))
+		w.Advance(48 * time.Hour)
+		assert.Equal(t, http.StatusAccepted, restarted.post("42", "a dent"))
+		assert.Equal(t, http.StatusConflict, restarted.post("42", "another photo"))
+		assert.Len(t, w.Charges(), 1)
 
-		assert.Equal(t, http.StatusAccepted, post(t, restarted, "43", "a dent").Code)
-		assert.Len(t, s.Charges(), 2, "another claim is another intent")
-	})
-}
-
-// withReleasedClaims copies a folder that release 0.1.0 wrote: claim 1 has its analysis, and claim 2 got no answer.
-// Both were billed, age ago.
-func (s service) withReleasedClaims(age time.Duration) {
-	require.NoError(s.t, os.CopyFS(s.dir, os.DirFS("testdata/0.1.0")))
-	for _, id := range []string{"1", "2"} {
-		require.NoError(s.t, os.WriteFile(filepath.Join(s.dir, claimKey(id)+".first-used"), []byte(time.Now().Add(-age).Format(time.RFC3339)), 0o600))
-		upload := fileverity.UploadFileParams{Source: fileverity.FromBytes("a.jpg", []byte("a dent"))}
-		_, err := s.Client().SubmitFile(s.t.Context(), fileverity.SubmitFileParams{Upload: upload, Model: "fvimg-2"}, fileverity.WithIdempotencyKey(claimKey(id)))
-		require.NoError(s.t, err)
-	}
-	s.Advance(age)
-}
-
-func TestReleasedClaimsAreServedAndNotBilledAgain(t *testing.T) {
-	onBothDatabases(t, func(t *testing.T, s service) {
-		s.withReleasedClaims(time.Hour)
-		for range 2 {
-			handler := s.start()
-			for i, id := range []string{"1", "2"} {
-				assert.Equal(t, http.StatusConflict, post(t, handler, id, "another photo").Code)
-				assert.Equal(t, http.StatusAccepted, post(t, handler, id, "a dent").Code)
-				assert.Contains(t, ask(t, handler, "GET", "/claims/"+id+"/photo").Body.String(), s.Charges()[i].ID)
-			}
-			s.Advance(48 * time.Hour)
-		}
-		assert.Len(t, s.Charges(), 2)
-	})
-}
-
-func TestAnOldDoubtWaitsForAPerson(t *testing.T) {
-	onBothDatabases(t, func(t *testing.T, s service) {
-		s.withReleasedClaims(48 * time.Hour)
-		handler := s.start()
-		assert.Equal(t, http.StatusConflict, post(t, handler, "2", "a dent").Code)
-		assert.Contains(t, ask(t, handler, "GET", "/doubts").Body.String(), `"claim":"2"`)
-		assert.Len(t, s.Charges(), 2)
-
-		assert.Equal(t, http.StatusNoContent, ask(t, handler, "DELETE", "/doubts/2").Code)
-		assert.Equal(t, http.StatusAccepted, post(t, s.start(), "2", "a dent").Code)
-		assert.JSONEq(t, "[]", ask(t, handler, "GET", "/doubts").Body.String())
-		assert.Len(t, s.Charges(), 3)
+		assert.Equal(t, http.StatusAccepted, restarted.post("43", "a dent"))
+		assert.Len(t, w.Charges(), 2, "another claim is another intent")
 	})
 }

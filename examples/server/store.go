@@ -15,34 +15,26 @@ import (
 	"github.com/fileverity/fileverity-go/sqljournal"
 )
 
-// The table stands for a real service's own, which would have a column for the analysis. Billing is the journal's matter.
-const schema = `CREATE TABLE IF NOT EXISTS claims (
-	claim_key           text PRIMARY KEY,
-	analysis_id         text NOT NULL DEFAULT '',
-	imported_sha256     text NOT NULL DEFAULT '',
-	imported_first_used text NOT NULL DEFAULT ''
-)`
-
+// store holds the journal, and a list of the claims whose findings the journal does not have yet.
 type store struct {
 	*sql.DB
-	journal fileverity.Journal
-}
-
-type claim struct {
-	analysisID string
-	imported
+	journal  fileverity.Journal
+	dir      string
+	isSQLite bool
 }
 
 // openStore uses PostgreSQL if it is given a URL, and otherwise a SQLite file in dir.
 func openStore(ctx context.Context, dir, databaseURL string) (s store, err error) {
+	s = store{dir: dir, isSQLite: databaseURL == ""}
 	driver, source, openJournal := "pgx", databaseURL, sqljournal.Postgres
-	if databaseURL == "" {
-		// The journal needs no setting. The timeout lets this program's own statements wait for it.
-		path := (&url.URL{Path: filepath.ToSlash(filepath.Join(dir, "claims.db"))}).EscapedPath()
-		driver, source, openJournal = "sqlite", "file:"+path+"?_pragma=busy_timeout(30000)", sqljournal.SQLite
+	if s.isSQLite {
 		if err := os.MkdirAll(dir, 0o700); err != nil {
 			return s, err
 		}
+		// The timeout lets this program's own statements wait for the journal's. secure_delete overwrites what is erased.
+		const settings = "?_pragma=busy_timeout(30000)&_pragma=secure_delete(on)"
+		file := url.URL{Path: filepath.ToSlash(filepath.Join(dir, "claims.db"))}
+		driver, source, openJournal = "sqlite", "file:"+file.EscapedPath()+settings, sqljournal.SQLite
 	}
 	if s.DB, err = sql.Open(driver, source); err != nil {
 		return s, err
@@ -51,30 +43,54 @@ func openStore(ctx context.Context, dir, databaseURL string) (s store, err error
 	if s.journal, err = openJournal(ctx, s.DB); err != nil {
 		return s, err
 	}
-	if _, err = s.ExecContext(ctx, schema); err != nil {
-		_, err = s.ExecContext(ctx, schema) // another replica may have been creating it
-	}
+	return s, s.createTable(ctx, "unfinished_claims (id bytea PRIMARY KEY)") // an id from a URL may hold any bytes
+}
+
+func (s store) createTable(ctx context.Context, definition string) error {
+	statement := "CREATE TABLE IF NOT EXISTS " + definition
+	_, err := s.ExecContext(ctx, statement)
 	if err != nil {
-		return s, err
+		_, err = s.ExecContext(ctx, statement) // another replica may have been creating it
 	}
-	return s, s.importFolder(ctx, dir)
+	return err
 }
 
-// claimKey is how release 0.1.0 knew a claim. It kept no ids, so its claims can be found no other way.
-func claimKey(id string) string { return fileverity.DeriveIdempotencyKey(intentKind, id) }
-
-// get returns the zero claim if there is none.
-func (s store) get(ctx context.Context, id string) (c claim, err error) {
-	err = s.QueryRowContext(ctx, "SELECT analysis_id, imported_sha256, imported_first_used FROM claims WHERE claim_key = $1", claimKey(id)).
-		Scan(&c.analysisID, &c.sha256, &c.firstUsed)
-	if errors.Is(err, sql.ErrNoRows) {
-		err = nil
-	}
-	return c, err
+func (s store) addUnfinished(ctx context.Context, id string) error {
+	_, err := s.ExecContext(ctx, "INSERT INTO unfinished_claims VALUES ($1) ON CONFLICT DO NOTHING", []byte(id))
+	return err
 }
 
-func (s store) setAnalysis(ctx context.Context, id, analysisID string) error {
-	_, err := s.ExecContext(ctx, `INSERT INTO claims (claim_key, analysis_id) VALUES ($1, $2)
-		ON CONFLICT (claim_key) DO UPDATE SET analysis_id = $2, imported_sha256 = '', imported_first_used = ''`, claimKey(id), analysisID)
+func (s store) removeUnfinished(ctx context.Context, id string) error {
+	_, err := s.ExecContext(ctx, "DELETE FROM unfinished_claims WHERE id = $1", []byte(id))
+	return err
+}
+
+func (s store) unfinished(ctx context.Context) (ids []string, _ error) {
+	rows, err := s.QueryContext(ctx, "SELECT id FROM unfinished_claims")
+	if err != nil {
+		return nil, err
+	}
+	defer rows.Close()
+	for rows.Next() {
+		var id string
+		if err := rows.Scan(&id); err != nil {
+			return nil, err
+		}
+		ids = append(ids, id)
+	}
+	return ids, rows.Err()
+}
+
+// dropOldPages empties SQLite's write-ahead log, which still holds what was erased.
+// PostgreSQL keeps old rows on disk until it has vacuumed them and used their space again.
+func (s store) dropOldPages(ctx context.Context) error {
+	if !s.isSQLite {
+		return nil
+	}
+	var isBusy bool
+	err := s.QueryRowContext(ctx, "PRAGMA wal_checkpoint(TRUNCATE)").Scan(&isBusy, new(int), new(int))
+	if isBusy {
+		return errors.New("the database is busy, so its log may still hold the claim: erase it again")
+	}
 	return err
 }
