@@ -61,14 +61,14 @@ func (c *Client) GetAnalysis(ctx context.Context, id string, opts ...CallOption)
 	if err != nil {
 		return nil, err
 	}
-	if analysis := kept.findings(); analysis != nil {
-		return analysis, nil
-	}
+	return kept.storedOrFetched(ctx, get, (*call).fetchOnce)
+}
+
+func (c *call) fetchOnce(ctx context.Context) (*Analysis, error) {
 	analysis := &Analysis{}
-	if err := get.send(ctx, analysis); err != nil {
+	if err := c.send(ctx, analysis); err != nil {
 		return nil, err
 	}
-	kept.offer(ctx, get, analysis)
 	return analysis, nil
 }
 
@@ -105,6 +105,9 @@ func (c *Client) AnalyzeFile(ctx context.Context, params SubmitFileParams, opts 
 	if err == nil {
 		last, err = poll.wait(ctx, keeper{intent: create.intent, analysisID: created.ID})
 	}
+	if errors.Is(err, ErrIntentErased) {
+		return nil, err
+	}
 	if failure := new(Error); errors.As(err, &failure) {
 		create.identify(failure)
 		failure.Outcome, failure.analysisID = OutcomeRan, created.ID
@@ -129,7 +132,7 @@ func (c *Client) SubmitFile(ctx context.Context, params SubmitFileParams, opts .
 	return analysis, nil
 }
 
-// submitFile decodes the new analysis into into, and returns the call that created it.
+// submitFile uploads and creates, and returns the call that created the analysis.
 func (c *Client) submitFile(ctx context.Context, params SubmitFileParams, opts []CallOption, into *Analysis) (*call, error) {
 	// A bad model should cost neither an upload nor the caller's stream, so the create is checked first.
 	pending, err := wire.NewPendingCreate(params.Model, params.Extra)
@@ -171,8 +174,12 @@ func submitUnderIntent(ctx context.Context, upload, create *call, pending wire.P
 	// Upload.
 	if create.intent.FileID() == "" {
 		var file File
-		upload.key = create.intent.UploadKey(submission)
-		if err := upload.send(ctx, &file); err != nil {
+		upload.key = create.intent.UploadKey()
+		err := upload.send(ctx, &file)
+		if errors.Is(err, ErrIdempotencyMismatch) { // a key that was handed over has paid for another file
+			create.finishIntent(ctx, &callState{last: attemptResult{code: ErrIdempotencyMismatch}})
+		}
+		if err != nil {
 			return err
 		}
 		create.intent.SetFile(file.ID)
@@ -211,16 +218,12 @@ func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOpt
 	return poll.wait(ctx, kept)
 }
 
-// wait gets the finished analysis from the journal, or else from the service.
+// wait gets the finished analysis, and turns a bad ending into an error.
 func (c *call) wait(ctx context.Context, kept keeper) (*Analysis, error) {
-	if analysis := kept.findings(); analysis != nil {
-		return analysis, c.errorOfStatus(ctx, analysis)
-	}
-	analysis, err := c.pollUntilFinished(ctx)
+	analysis, err := kept.storedOrFetched(ctx, c, (*call).pollUntilFinished)
 	if err != nil {
 		return analysis, err
 	}
-	kept.offer(ctx, c, analysis)
 	return analysis, c.errorOfStatus(ctx, analysis)
 }
 
@@ -289,36 +292,44 @@ func (c *call) findKeeper(ctx context.Context, analysisID string) (keeper, error
 	}
 	switch known := k.intent.Status(); {
 	case known.State == intent.Erased:
-		return keeper{}, c.refusal(ctx, erased)
+		return keeper{}, c.refusal(ctx, erasedResult)
 	case known.State == intent.Answered && known.Route == wire.AnalysesRoute && k.isAbout(known.Answer.Body):
 		return k, nil
 	}
 	return keeper{}, nil
 }
 
-func (k keeper) isAbout(body []byte) bool {
-	var analysis Analysis
-	return analysis.decode(Response{Body: body}) == nil && analysis.ID == k.analysisID
+// storedOrFetched returns the findings if the journal has them. Otherwise it fetches the analysis, and stores it if it has finished.
+func (k keeper) storedOrFetched(ctx context.Context, get *call, fetch func(*call, context.Context) (*Analysis, error)) (*Analysis, error) {
+	if k.intent == nil {
+		return fetch(get, ctx)
+	}
+	if known := k.intent.Status(); known.Final {
+		if stored := k.analysisIn(answerIn(known)); stored != nil {
+			return stored, nil
+		}
+	}
+
+	analysis, err := fetch(get, ctx)
+	if err != nil || analysis.ID != k.analysisID || !get.extraStatuses.ProgressOf(analysis.Status).IsFinished() {
+		return analysis, err
+	}
+	if err := k.intent.KeepFindings(ctx, answerToStore(analysis.Response), k.isAbout); err != nil {
+		get.client.logJournalFailure(ctx, "cannot be written, so the findings are not kept", k.intent, err)
+	}
+	if k.intent.Status().State == intent.Erased { // during the fetch
+		return nil, get.refusal(ctx, erasedResult)
+	}
+	return analysis, nil
 }
 
-// findings returns the finished analysis, or nil if the journal does not have it.
-func (k keeper) findings() *Analysis {
-	if k.intent == nil {
-		return nil
-	}
-	known, analysis := k.intent.Status(), &Analysis{}
-	if !known.Final || analysis.decode(answerIn(known)) != nil || analysis.ID != k.analysisID {
+// analysisIn decodes an answer, and returns nil unless it is the keeper's analysis.
+func (k keeper) analysisIn(answer Response) *Analysis {
+	analysis := &Analysis{}
+	if analysis.decode(answer) != nil || analysis.ID != k.analysisID {
 		return nil
 	}
 	return analysis
 }
 
-// offer stores the analysis that get fetched, if it has finished.
-func (k keeper) offer(ctx context.Context, get *call, a *Analysis) {
-	if k.intent == nil || a.ID != k.analysisID || !get.extraStatuses.ProgressOf(a.Status).IsFinished() {
-		return
-	}
-	if err := k.intent.KeepFindings(ctx, answerToStore(a.Response), k.isAbout); err != nil {
-		get.client.logJournalFailure(ctx, "cannot be written, so the findings are not kept", k.intent, err)
-	}
-}
+func (k keeper) isAbout(body []byte) bool { return k.analysisIn(Response{Body: body}) != nil }

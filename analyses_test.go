@@ -282,6 +282,14 @@ func TestOnlyTheIntentsOwnFinishedAnalysisIsKept(t *testing.T) {
 		assert.Equal(t, mine.ID+" completed", get(mine.ID), "the first finished body is final")
 		assert.Equal(t, other.ID+" completed", get(other.ID))
 
+		cancel := fileverity.WithIntent("cancel")
+		require.NoError(t, ErrorOf(w.Process().CancelAnalysis(t.Context(), other.ID, cancel)))
+		for range 2 {
+			fetched, err := w.Process().GetAnalysis(t.Context(), other.ID, cancel)
+			require.NoError(t, err)
+			assert.Equal(t, 1, fetched.Response.Attempts, "a cancel's intent did not create the analysis")
+		}
+
 		require.NoError(t, ErrorOf(w.Process().GetAnalysis(t.Context(), mine.ID, fileverity.WithIntent("unused"))))
 		require.ErrorIs(t, ErrorOf(w.Process().LookupIntent(t.Context(), "unused")), fileverity.ErrIntentNotFound)
 	})

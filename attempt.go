@@ -20,7 +20,7 @@ type attemptResult struct {
 	response Response
 	ok       bool // the expected result came
 	broken   bool // no whole answer came
-	garbled  bool // a success came, but its body is not JSON or is a passing error, so a proxy may have replaced it
+	garbled  bool // a success came, but its body is not JSON or is a temporary error, so a proxy may have replaced it
 	outcome  Outcome
 	// doubt means that the key may stand for billed work whose result is not here.
 	doubt bool
@@ -63,7 +63,7 @@ func (r *attemptResult) retryable() bool {
 	return transient(r.response.StatusCode, r.code, r.hasRetryAfter)
 }
 
-// transient reports whether an error answer may pass. The status decides where the code does not, since proxies send none.
+// transient reports whether an error answer is a temporary one. The status decides where the code does not, since proxies send none.
 func transient(status int, code Code, hasRetryAfter bool) bool {
 	switch code {
 	case ErrServiceUnavailable, ErrInternal, ErrIdempotencyInProgress:
@@ -79,7 +79,7 @@ func transient(status int, code Code, hasRetryAfter bool) bool {
 	}
 }
 
-// readAttempt decodes a whole success into into, and classifies the attempt. earlier counts the call's requests before it.
+// readAttempt decodes a whole success, and classifies the attempt. earlier counts the call's requests before it.
 func (c *call) readAttempt(f *exchange.Facts, earlier int, into result) attemptResult {
 	c.client.apiKey.RedactAnswer(f)
 	response := Response{

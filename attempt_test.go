@@ -46,6 +46,8 @@ func TestWhatAnAttemptProves(t *testing.T) {
 		"a gateway's 503":           {facts: exchange.Facts{Status: 503, Body: page}, want: proof{OutcomeUnknown, true, true}},
 		"a 200 that is not JSON":    {exchange.Facts{Status: 200, Body: page}, errors.New("unfit"), proof{OutcomeUnknown, true, true}},
 		"a 200 of other JSON":       {exchange.Facts{Status: 200, Body: own}, errors.New("unfit"), proof{OutcomeRan, true, false}},
+		"a 200 for half an upload":  {exchange.Facts{Status: 200, Body: page, Unsent: true}, errors.New("unfit"), proof{OutcomeUnknown, true, true}},
+		"a source that failed late": {facts: exchange.Facts{Err: io.EOF, SourceErr: io.EOF}, want: proof{OutcomeUnknown, true, false}},
 		"a 204":                     {exchange.Facts{Status: 204}, errors.New("unfit"), proof{OutcomeRan, true, false}},
 		"the result":                {facts: exchange.Facts{Status: 200}, want: proof{OutcomeRan, false, false}},
 	} {

@@ -1,6 +1,7 @@
 package fileverity
 
 import (
+	"bytes"
 	"cmp"
 	"context"
 	"encoding/json"
@@ -109,8 +110,8 @@ func (c *Client) CloseIdleConnections() { c.sender.CloseIdleConnections() }
 // Do calls a JSON endpoint that has no method here. path is relative to the base URL, is already escaped,
 // and may have a query. in is sent as JSON unless it is nil; the answer is decoded into out unless that is nil.
 //
-// A POST gets an idempotency key and is safe to repeat with it, like every other. Its answer must be JSON, or a 204.
-// A GET is retried too.
+// A POST gets an idempotency key and is safe to repeat with it, like every other. Its answer must be JSON,
+// or a 204 if out is nil. A GET is retried too.
 // Any other method is sent once and without a key, since the service documents no protection for it.
 func (c *Client) Do(ctx context.Context, method, path string, in, out any, opts ...CallOption) (*Response, error) {
 	req := wire.Custom(method, path, in)
@@ -133,12 +134,14 @@ type customResult struct {
 
 func (r *customResult) decode(response Response) error {
 	r.response = response
-	if code := wire.ErrorInSuccess(response.Body); code != "" {
-		return errors.New("it is the error " + code)
+	if wire.IsErrorInSuccess(response.Body) {
+		return errors.New("it is an error: " + wire.Excerpt(response.Body))
 	}
 	// An empty answer to a POST may have lost a paid result on its way, unless its status says that there is none.
 	mayBeEmpty := !r.isPost || response.StatusCode == http.StatusNoContent
 	switch {
+	case !mayBeEmpty && string(bytes.TrimSpace(response.Body)) == "null":
+		return errors.New("it is null")
 	case r.out != nil:
 		return response.decodeInto(r.out)
 	case json.Valid(response.Body), len(response.Body) == 0 && mayBeEmpty:
@@ -162,7 +165,7 @@ type call struct {
 	isPoll bool
 }
 
-// invoke is the path of a call: from a method's request to its result, which is decoded into into, or to an *Error.
+// invoke is the path of a call: from a method's request to its decoded result, or to an *Error.
 func invoke[R result](ctx context.Context, c *Client, req wire.Request, opts []CallOption, into R) (none R, _ error) {
 	call, err := c.newCall(ctx, req, opts)
 	if err != nil {
@@ -210,7 +213,7 @@ func (c *call) sendAndRecord(ctx context.Context, into result) error {
 	return c.errorOf(ctx, &state)
 }
 
-// endUnsent ends a call that the journal did not let through: with the stored answer, decoded into into, or with an error.
+// endUnsent ends a call that the journal did not let through: with the stored answer, or with an error.
 func (c *call) endUnsent(ctx context.Context, decision intent.Decision, journalErr error, into result) error {
 	c.key = c.intent.Key()
 	var state callState
@@ -222,11 +225,11 @@ func (c *call) endUnsent(ctx context.Context, decision intent.Decision, journalE
 	case decision == intent.KeyExpired:
 		state.stop = expired
 	case decision == intent.WasErased:
-		state.last = erased
+		state.last = erasedResult
 	case decision == intent.OtherRequest:
-		state.last = attemptResult{code: ErrIdempotencyMismatch, message: "the journal has an answer or a doubt for another request under this name"}
+		state.last = attemptResult{code: ErrIdempotencyMismatch, message: "under this name the journal has another request, which is " + string(known.State)}
 		if known.Route != c.Route {
-			state.last.message += ", on the route " + known.Route
+			state.last.message += " on the route " + known.Route
 		}
 	case decision == intent.OtherKey:
 		state.last = attemptResult{code: ErrIdempotencyMismatch, message: "the journal has a doubt under another key than that of WithIdempotencyKey"}
@@ -250,7 +253,10 @@ func (c *call) finishIntent(ctx context.Context, state *callState) {
 		c.client.logJournalFailure(ctx, "cannot be written, so the intent stays in doubt", c.intent, err)
 		return
 	}
-	// The key ran out during the call, but the doubt that aged it has been taken back. So the next call may send.
+	if c.intent.Status().State == intent.Erased { // while the call was under way, and its caller must not store the result either
+		state.last, state.stop, state.wait = erasedResult, finished, 0
+	}
+	// The key expired while the call slept, but its sends have now been proven unbilled. So the next call may send.
 	if state.stop == expired && !c.intent.Key().Expires.Equal(c.key.Expires) {
 		state.stop, state.wait = finished, state.last.retryAfter
 		if state.last.response.StatusCode == 0 && state.last.cause == nil {

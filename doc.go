@@ -20,8 +20,8 @@
 //
 // Every error is an [*Error], whose message ends with what to do next. It answers two questions:
 // [Error.Outcome] says whether the call ran, and [Error.Retryable] whether repeating it can help.
-// To repeat a call, pass [Error.IdempotencyKey] to [WithIdempotencyKey]. A call without a key is a new intent,
-// and a new charge.
+// To repeat a call, give it the same [WithIntent] or, if it had none, pass [Error.IdempotencyKey] to [WithIdempotencyKey].
+// A call with neither is a new intent, and a new charge.
 //
 // # Intents that outlive a process
 //

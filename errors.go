@@ -91,7 +91,8 @@ type Error struct {
 	// Message is the service's message, the start of a body that has none, or the client's account.
 	Message   string
 	RequestID string
-	// IdempotencyKey is the key to repeat the call with. It is empty unless the call is a POST, and then needs none.
+	// IdempotencyKey is the key to repeat the call with. Under [WithIntent], repeat it with the intent instead.
+	// Only a POST has a key.
 	IdempotencyKey string
 	// Attempts counts the requests that were tried.
 	Attempts int
@@ -110,8 +111,8 @@ type Error struct {
 	journal *intent.Status
 	// analysisID is set when AnalyzeFile has paid for an analysis, and then failed to wait for it.
 	analysisID string
-	// isOperators marks the error of a method that only reads or writes the journal.
-	isOperators bool
+	// isJournalOnly marks the error of a method that only reads or writes the journal.
+	isJournalOnly bool
 	// retryable is nil in an Error that a user built, which then goes by its status and code.
 	retryable *bool
 }
@@ -175,8 +176,6 @@ func (e *Error) advice() string {
 	switch e.Code {
 	case ErrJournal:
 		return "fix the journal if this lasts, and " + e.callAgain()
-	case ErrIntentNotFound:
-		return "check the name, and whether the API key is live or test"
 	case ErrIntentErased:
 		return "nothing more is sent or returned under this name; another name is a new intent, and is billed"
 	case ErrUnknownStatus:
@@ -185,11 +184,15 @@ func (e *Error) advice() string {
 		return "it ran: read Body; running it anew is a new intent"
 	}
 	switch {
+	case e.isJournalOnly && errors.Is(e, ErrIntentNotFound):
+		return "check the name, and whether the API key is live or test"
+	case e.isJournalOnly && !e.Retryable():
+		return "nothing was changed"
 	case e.analysisID != "":
 		return e.adviceAfterCreate()
 	case e.journal != nil:
 		return e.adviceUnderIntent()
-	case e.isOperators || e.method != "" && e.method != http.MethodPost:
+	case e.isJournalOnly || e.method != "" && e.method != http.MethodPost:
 		return e.adviceWithNoKey()
 	}
 	return e.adviceWithKey()
@@ -264,9 +267,9 @@ func (e *Error) adviceUnderIntent() string {
 	case known.State == intent.Answered && e.Outcome == OutcomeRan:
 		return "it ran: read Body"
 	case known.State == intent.Answered:
-		return "the journal has its answer: call again with " + e.identity()
+		return "the journal has the intent's answer, which LookupIntent gives"
 	case known.State == intent.Open:
-		return "no check was billed, and nothing is in doubt: " + again
+		return "nothing is in doubt: " + again
 	case known.State != intent.InDoubt: // the call never reached the journal
 		return again
 	case known.Key.ExpiredAt(time.Now()) && e.Outcome == OutcomeRan:

@@ -10,6 +10,7 @@ import (
 	"regexp"
 	"strings"
 
+	"github.com/fileverity/fileverity-go/internal/intent"
 	"github.com/fileverity/fileverity-go/internal/upload"
 	"github.com/fileverity/fileverity-go/internal/wire"
 )
@@ -39,7 +40,7 @@ type File struct {
 // It starts no check. Repeated with its key and the same content, it stores one file and returns the same ID.
 //
 // If the source fails or changes during the call, the service never gets a whole request. That is [ErrInvalidArgument],
-// unless the cause may pass, as a full disk or a lost connection may: then the error is retryable.
+// unless the cause is temporary, such as a full disk or a lost connection: then the error is retryable.
 func (c *Client) UploadFile(ctx context.Context, params UploadFileParams, opts ...CallOption) (*File, error) {
 	return invoke(ctx, c, params.request(), opts, &File{})
 }
@@ -114,6 +115,10 @@ func (c *call) openFile(ctx context.Context) error {
 	if stop := c.checkStop(ctx); stop != notStopped {
 		return c.errorOf(ctx, &callState{stop: stop})
 	}
+	// A file is often gone because its intent is answered or erased, and the error should say so.
+	if c.intent != nil && c.intent.Read(ctx) == nil && c.intent.Status().State == intent.Erased {
+		return c.refusal(ctx, erasedResult)
+	}
 	return c.refusal(ctx, sourceFailed(err, &c.settings))
 }
 
@@ -122,7 +127,7 @@ func sourceFailed(err error, s *settings) attemptResult {
 	if errors.Is(err, upload.ErrTooLarge) {
 		err = fmt.Errorf("%w: the limit is %d bytes; upload it from a file, or raise WithMaxSpoolBytes", err, s.maxSpoolBytes)
 	}
-	if !upload.MayPass(err) {
+	if !upload.IsTransient(err) {
 		return invalid(fmt.Errorf("the file in Source cannot be uploaded: %w", err))
 	}
 	return attemptResult{outcome: OutcomeNotRun, cause: err,

@@ -138,7 +138,8 @@ func (c *Client) LookupIntent(ctx context.Context, name ...string) (Intent, erro
 // Later calls under the name get that answer, and are not billed. For an analysis, {"id": "…"} is enough:
 // [Client.AnalyzeFile] then fetches the findings. A finished analysis is final.
 //
-// It never replaces an answer: an intent that is open or has another answer is [ErrInvalidArgument].
+// It never replaces an answer, not even its own, so check an ID with [Client.GetAnalysis] first.
+// An intent that is open or has another answer is [ErrInvalidArgument].
 func (c *Client) ResolveIntent(ctx context.Context, answer []byte, name ...string) error {
 	const byteOrderMark = "\ufeff" // which an editor may have put before it
 	body := []byte(c.apiKey.Redact(strings.TrimPrefix(string(answer), byteOrderMark)))
@@ -183,13 +184,13 @@ func (c *Client) EraseIntent(ctx context.Context, name ...string) error {
 	return c.operate(ctx, name, func(named intent.Name) error { return c.journal.Erase(ctx, named) })
 }
 
-// operate checks the arguments of an operator's verb, and runs it.
-func (c *Client) operate(ctx context.Context, name []string, verb func(intent.Name) error) error {
+// operate checks the arguments of a method that only reads or writes the journal, and does its work.
+func (c *Client) operate(ctx context.Context, name []string, work func(intent.Name) error) error {
 	named, err := c.intentNamed(name)
 	if err = cmp.Or(c.checkJournal(ctx), err); err != nil {
 		return invalidArgument(err)
 	}
-	return c.operatorError(ctx, verb(named))
+	return c.operatorError(ctx, work(named))
 }
 
 func intentOf(s intent.Status) Intent {
@@ -228,7 +229,7 @@ func (c *Client) mode() intent.Mode {
 	return intent.Live
 }
 
-// operatorError turns the error of an operator's verb, or nil, into the client's.
+// operatorError turns an error of package intent into the client's. nil stays nil.
 func (c *Client) operatorError(ctx context.Context, err error) error {
 	var state callState
 	switch {
@@ -237,18 +238,18 @@ func (c *Client) operatorError(ctx context.Context, err error) error {
 	case errors.Is(err, intent.ErrNotFound):
 		state.last = attemptResult{code: ErrIntentNotFound, message: err.Error()}
 	case errors.Is(err, intent.ErrErased):
-		state.last = erased
-	case errors.As(err, new(intent.Refusal)):
+		state.last = erasedResult
+	case errors.As(err, new(intent.NotApplicable)):
 		state.last = invalid(err)
 	default:
 		state = journalFailed(ctx, err)
 	}
 	failure := (&call{client: c}).newError(ctx, &state)
-	failure.isOperators = true
+	failure.isJournalOnly = true
 	return failure
 }
 
-var erased = attemptResult{code: ErrIntentErased, message: intent.ErrErased.Error()}
+var erasedResult = attemptResult{code: ErrIntentErased, message: intent.ErrErased.Error()}
 
 // journalFailed does not blame the journal for the end of the caller's context.
 func journalFailed(ctx context.Context, err error) callState {
@@ -281,12 +282,17 @@ func (s store) Get(ctx context.Context, id string) (intent.Entry, error) {
 }
 
 func (s store) Swap(ctx context.Context, old int64, e intent.Entry) (intent.Entry, error) {
-	return internalEntry(s.journal.Swap(ctx, old, JournalEntry{e.ID, e.Revision, e.Name, EntryState(e.State), e.FirstUsed, e.Record, e.Answer}))
+	entry := JournalEntry{e.ID, e.Revision, e.Name, EntryState(e.State), e.FirstUsed, e.Record, e.Answer}
+	return internalEntry(s.journal.Swap(ctx, old, entry))
 }
 
 func (s store) InDoubt(ctx context.Context) iter.Seq2[intent.Entry, error] {
 	return func(yield func(intent.Entry, error) bool) {
-		s.journal.InDoubt(ctx)(func(e JournalEntry, err error) bool { return yield(internalEntry(e, err)) })
+		for entry, err := range s.journal.InDoubt(ctx) {
+			if !yield(internalEntry(entry, err)) {
+				return
+			}
+		}
 	}
 }
 

@@ -88,10 +88,12 @@ func TestAResolvedResultNeedsNoRequest(t *testing.T) {
 		require.Error(t, ErrorOf(w.Process().DetectText(t.Context(), Essay, essay)))
 		require.NoError(t, resolve(w, `{"id":"gone","status":"completed"}`))
 		RequireRefused(t, w.Process().ResolveIntent(t.Context(), []byte(AnalysisJSON), "essay"), "verdict")
-		require.NoError(t, w.Process().ResolveIntent(t.Context(), []byte(`{"verdict":"ai","ai_fraction":1}`), "essay"))
+		require.NoError(t, w.Process().ResolveIntent(t.Context(), []byte(`{"verdict":"ai","ai_fraction":1,"seen":"`+fvt.APIKey+`"}`), "essay"))
 
 		require.NoError(t, ErrorOf(analyze(w)))
-		require.NoError(t, ErrorOf(w.Process().DetectText(t.Context(), Essay, essay)))
+		detection, err := w.Process().DetectText(t.Context(), Essay, essay)
+		require.NoError(t, err)
+		assert.NotContains(t, string(detection.Response.Body), fvt.APIKey)
 		assert.Len(t, w.Requests(), 3)
 	})
 }
@@ -136,7 +138,14 @@ func TestAnErasedIntentIsNeitherReturnedNorBilledAgain(t *testing.T) {
 					erase(w)
 				}
 			}))
-			require.NoError(w.T, ErrorOf(client.AnalyzeFile(w.T.Context(), Submission(), Claim42)))
+			require.ErrorIs(w.T, ErrorOf(client.AnalyzeFile(w.T.Context(), Submission(), Claim42)), fileverity.ErrIntentErased)
+		},
+		"during the wait": func(w World) {
+			w.SetAnalysisDuration(time.Minute)
+			time.AfterFunc(time.Second, func() { erase(w) })
+			analysis, err := analyze(w, fileverity.WithPollInterval(time.Second, time.Second))
+			require.ErrorIs(w.T, err, fileverity.ErrIntentErased)
+			assert.Nil(w.T, analysis)
 		},
 	} {
 		t.Run(name, func(t *testing.T) {
@@ -152,6 +161,7 @@ func TestAnErasedIntentIsNeitherReturnedNorBilledAgain(t *testing.T) {
 					ErrorOf(analyze(w)), w.Create(Photo), ErrorOf(w.Process().DetectText(t.Context(), Essay, Claim42)),
 					ErrorOf(w.Process().GetAnalysis(t.Context(), "analysis_000002", Claim42)),
 					ErrorOf(w.Process().WaitForAnalysis(t.Context(), "analysis_000002", Claim42)),
+					ErrorOf(w.Process().UploadFile(t.Context(), From(fileverity.FromPath("deleted.jpg")), Claim42)),
 					resolve(w, AnalysisJSON), w.Process().ReleaseIntent(t.Context(), "claim", "42"),
 				} {
 					require.ErrorIs(t, err, fileverity.ErrIntentErased)

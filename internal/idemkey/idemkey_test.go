@@ -14,6 +14,7 @@ import (
 	"github.com/fileverity/fileverity-go"
 	fvt "github.com/fileverity/fileverity-go/fileveritytest"
 	. "github.com/fileverity/fileverity-go/internal/apitest"
+	"github.com/fileverity/fileverity-go/internal/idemkey"
 )
 
 func TestMain(m *testing.M) { Main(m) }
@@ -163,4 +164,18 @@ func FuzzIdempotencyKey(f *testing.F) {
 		require.NotEqual(t, fileverity.DeriveIdempotencyKey(key, "x"+more), derived)
 		require.NoError(t, ErrorOf(m.CreateAnalysis(t.Context(), Photo, fileverity.WithIdempotencyKey(derived))))
 	})
+}
+
+func TestAnEarlierFirstUseIsBelieved(t *testing.T) {
+	t.Parallel()
+	stated := time.Now().Add(-2 * Day)
+	key, err := idemkey.Given(idemkey.NewTimed(time.Now()).Value, &stated)
+	require.NoError(t, err)
+	assert.True(t, key.ExpiredAt(time.Now()))
+}
+
+// The monotonic clock stands still while a machine sleeps, and the service's does not.
+func TestExpiryGoesByTheWallClock(t *testing.T) {
+	t.Parallel()
+	assert.NotContains(t, idemkey.NewTimed(time.Now()).Expires.String(), "m=")
 }

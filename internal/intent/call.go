@@ -28,11 +28,16 @@ type Call struct {
 	keys    keys
 	timeout time.Duration
 
-	id     string // marks this call's doubt
-	fileID string
-	seen   version // the entry as this call last saw it
-	sent   record  // describes what it sent
-	paid   *Answer // what it was answered with
+	id      string // marks this call's doubt
+	request Request
+	fileID  string
+	// stored is the entry as this call last saw it, which its next write starts from.
+	stored version
+	// known is the record that the call goes by. It differs from stored where a write that the call shared
+	// with others went on to change the record, after the decision on this call.
+	known record
+	sent  record  // describes what it sent
+	paid  *Answer // what it was answered with
 }
 
 // NewCall starts a call. given is the user's own key, or the zero key. timeout bounds each step before the send.
@@ -42,17 +47,17 @@ func (j *Journal) NewCall(name Name, given idemkey.Key, timeout time.Duration) *
 
 // Key is the key to send under, as far as the call knows.
 func (c *Call) Key() idemkey.Key {
-	if !c.seen.exists() {
+	if c.known.Key == "" {
 		return idemkey.Key{Value: cmp.Or(c.keys.given.Value, c.keys.derived)}
 	}
-	return c.seen.record.key()
+	return c.known.key()
 }
 
 // Status is where the intent stood when the call last saw it.
-func (c *Call) Status() Status { return c.seen.status() }
+func (c *Call) Status() Status { return version{c.stored.entry, c.known}.status() }
 
 // OthersMayHaveSent reports whether the intent has a doubt besides this call's.
-func (c *Call) OthersMayHaveSent() bool { return len(c.seen.record.Doubts) > 1 }
+func (c *Call) OthersMayHaveSent() bool { return len(c.known.Doubts) > 1 }
 
 // FileID is the id that the submission's create must name. It is empty while the file has yet to be uploaded.
 func (c *Call) FileID() string { return c.fileID }
@@ -61,12 +66,12 @@ func (c *Call) FileID() string { return c.fileID }
 func (c *Call) SetFile(id string) { c.fileID = id }
 
 // UploadKey is the key for the upload of a prepared submission.
-func (c *Call) UploadKey(req Request) idemkey.Key { return c.seen.record.uploadKey(req.upload) }
+func (c *Call) UploadKey() idemkey.Key { return c.known.uploadKey(c.request.upload) }
 
 // Prepare asks about a submission before its upload, since an answer, a refusal or a recorded file id saves the upload.
 // It adds no doubt.
 func (c *Call) Prepare(ctx context.Context, req Request) (Decision, error) {
-	return c.ask(ctx, req, func(r record) (stored, described record) { return r, r })
+	return c.ask(ctx, req, func(r record) record { return r })
 }
 
 // Begin asks whether req may be sent. If it says [Send], the journal holds a doubt for this call.
@@ -74,8 +79,11 @@ func (c *Call) Begin(ctx context.Context, req Request) (Decision, error) {
 	if err := ctx.Err(); err != nil {
 		return 0, err
 	}
-	decision, err := c.ask(ctx, req, func(r record) (stored, described record) {
-		return r.beginning(req, c.fileID, doubt{Call: c.id, FirstUsed: time.Now()})
+	decision, err := c.ask(ctx, req, func(r record) record {
+		if !r.isUnbound() { // an unbound record stays so, since this request may be a wrong one too
+			r = r.withFile(req, c.fileID)
+		}
+		return r.withDoubt(doubt{Call: c.id, FirstUsed: time.Now()})
 	})
 	if err != nil {
 		c.undoBegin(ctx)
@@ -83,27 +91,29 @@ func (c *Call) Begin(ctx context.Context, req Request) (Decision, error) {
 	return decision, err
 }
 
-// ask stores the journal's decision on req. If that is Send, onSend makes the record to store,
-// and the one that describes this call's request.
-func (c *Call) ask(ctx context.Context, req Request, onSend func(record) (stored, described record)) (Decision, error) {
+// ask stores the journal's decision on req. If that is Send, beforeSend changes the record too.
+func (c *Call) ask(ctx context.Context, req Request, beforeSend func(record) record) (Decision, error) {
 	ctx, cancel := context.WithTimeout(ctx, c.timeout)
 	defer cancel()
 	var decision Decision
-	var described record
-	stored, err := c.journal.update(ctx, c.name, c.seen, change{apply: func(r record) record {
-		r, decision = r.decide(req, c.keys, time.Now())
-		described = r
+	var decided record
+	stored, err := c.journal.update(ctx, c.name, c.stored, change{apply: func(r record) record {
+		decided, decision = r.decide(req, c.keys, time.Now())
 		if decision == Send {
-			r, described = onSend(r)
+			decided = beforeSend(decided)
 		}
-		return r
+		return decided
 	}})
 	if err != nil {
 		return 0, err
 	}
-	c.seen, c.sent = stored, described
+
+	c.request, c.stored, c.known, c.sent = req, stored, decided, decided
+	if decided.isUnbound() {
+		c.sent = decided.boundTo(req).withFile(req, c.fileID)
+	}
 	if decision != OtherRequest {
-		c.fileID = cmp.Or(described.FileID, c.fileID)
+		c.fileID = cmp.Or(decided.FileID, c.fileID)
 	}
 	return decision, nil
 }
@@ -174,14 +184,13 @@ func (c *Call) ruleFor(result Result) func(record) record {
 		case GotUnexpectedBody:
 			r = r.withUnexpectedBody(c.sent, result.Answer)
 		case GotMismatch:
-			r = r.unbound(c.sent)
+			r = r.withMismatch(c.sent, c.request)
 		}
 		return r.withPermanentDoubt(c.id)
 	}
 }
 
-// Read fetches the entry, for a call that only reads an analysis. Such a call can do without the journal,
-// so this leaves it at least half of its time.
+// Read fetches the entry, for a call that can do without the journal. So it leaves the call at least half of its time.
 func (c *Call) Read(ctx context.Context) (err error) {
 	limit := persistLimit
 	if deadline, ok := ctx.Deadline(); ok {
@@ -189,17 +198,19 @@ func (c *Call) Read(ctx context.Context) (err error) {
 	}
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	c.seen, err = c.journal.read(ctx, c.name)
+	c.stored, err = c.journal.read(ctx, c.name)
+	c.known = c.stored.record
 	return err
 }
 
-// KeepFindings makes a finished analysis the intent's final answer. isItsStart tells the answer that started it.
-func (c *Call) KeepFindings(ctx context.Context, findings Answer, isItsStart func(body []byte) bool) error {
+// KeepFindings makes a finished analysis the intent's final answer.
+// isSameAnalysis reports whether the body of a stored answer is about that analysis.
+func (c *Call) KeepFindings(ctx context.Context, findings Answer, isSameAnalysis func(body []byte) bool) error {
 	return c.persist(ctx, func(r record) record {
 		if c.paid != nil {
 			r = r.withAnswer(c.sent, *c.paid) // in case Finish could not
 		}
-		return r.withFindings(findings, isItsStart)
+		return r.withFindings(findings, isSameAnalysis)
 	})
 }
 
@@ -209,9 +220,9 @@ func (c *Call) persist(ctx context.Context, apply func(record) record) error {
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), persistLimit)
 	defer cancel()
 	for wait := shortestWait; ; wait = min(2*wait, longestWait) {
-		stored, err := c.journal.update(ctx, c.name, c.seen, change{apply: apply})
+		stored, err := c.journal.update(ctx, c.name, c.stored, change{apply: apply})
 		if err == nil {
-			c.seen = stored
+			c.stored, c.known = stored, stored.record
 			return nil
 		}
 		select {

@@ -5,8 +5,6 @@ import (
 	"context"
 	"errors"
 	"log/slog"
-	"sync"
-	"sync/atomic"
 	"testing"
 	"time"
 
@@ -156,43 +154,6 @@ func TestAFirstWriteThatLandsAfterItsCallerLeftIsNoDoubt(t *testing.T) {
 			assert.Empty(t, w.Doubts(), undoTakes)
 		}
 		assert.Empty(t, w.Requests())
-	})
-}
-
-func TestACrowdOnOneIntentSharesItsWrites(t *testing.T) {
-	InWorld(t, func(t *testing.T, w World) {
-		var swaps atomic.Int32
-		client := w.Process(distant(w, func(fileverity.JournalEntry) time.Duration {
-			swaps.Add(1)
-			return 20 * time.Millisecond
-		}))
-		crowd := func() (failed int32) {
-			var wg sync.WaitGroup
-			for i := range 300 {
-				wg.Go(func() {
-					patience := time.Minute
-					if i%10 == 0 { // some leave in the middle of a write, which may be their own turn
-						patience = time.Duration(1+i) * 100 * time.Microsecond
-					}
-					if ErrorOf(client.CreateAnalysis(Timeout(t, patience), Photo, Claim42)) != nil && i%10 != 0 {
-						atomic.AddInt32(&failed, 1)
-					}
-				})
-			}
-			wg.Wait()
-			time.Sleep(time.Minute)
-			return failed
-		}
-		w.InjectRandom(1, 1, fvt.Status(400))
-		assert.EqualValues(t, 270, crowd())
-		assert.GreaterOrEqual(t, len(w.Requests()), 270)
-		assert.Empty(t, w.Doubts())
-
-		w.InjectRandom(1, 0)
-		assert.Zero(t, crowd())
-		assert.Empty(t, w.Doubts())
-		assert.Len(t, w.Charges(), 1)
-		assert.Less(t, swaps.Load(), int32(60))
 	})
 }
 

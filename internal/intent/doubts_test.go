@@ -1,6 +1,8 @@
 package intent_test
 
 import (
+	"io"
+	"net/http"
 	"testing"
 	"time"
 
@@ -57,18 +59,20 @@ func TestAPaidBodyThatDoesNotDecodeIsKept(t *testing.T) {
 
 func TestDoStoresNoSuccessThatAProxyReplaced(t *testing.T) {
 	InWorld(t, func(t *testing.T, w World) {
-		for i, body := range []string{"", `{"error":{"code":"service_unavailable"}}`} {
+		for i, body := range []string{"", "null", `{"error":"timeout"}`, `{"code":"service_unavailable","message":"m"}`} {
 			do := func(opts ...fileverity.Option) (*fileverity.Response, error) {
 				return w.Process(opts...).Do(t.Context(), "POST", "/analyses", map[string]string{"model": "m", "file": "f"}, nil, fileverity.WithIntent("do"+body))
 			}
 			_, err := do(ReplacingAnswers(200, body, 1))
-			require.True(t, FailureOf(t, err).Retryable())
+			require.ErrorIs(t, err, fileverity.ErrUnexpectedResponse)
 			response, err := do()
 			require.NoError(t, err)
 			require.Len(t, w.Charges(), i+1)
 			assert.Contains(t, string(response.Body), w.Charges()[i].ID)
 		}
 
+		w.Inject(fvt.Respond(200, `{"verdict":"ai","error":"partial"}`))
+		require.NoError(t, ErrorOf(w.Process().Do(t.Context(), "POST", "/other", nil, nil)))
 		w.Inject(fvt.Respond(200, `{"id":"a","status":"failed","error":{"code":"internal_error"}}`), fvt.Respond(204, ""), fvt.Respond(204, ""))
 		require.NoError(t, ErrorOf(w.Process().Do(t.Context(), "GET", "/analyses/a", nil, nil)), "a result may tell of an error")
 		require.NoError(t, ErrorOf(w.Process().Do(t.Context(), "POST", "/other", nil, nil, Claim42)))
@@ -89,7 +93,7 @@ func TestTheServicesMismatchLetsThePaidRequestThrough(t *testing.T) {
 		assert.Equal(t, 409, FailureOf(t, ErrorOf(submit("new", "dent"))).StatusCode)
 		assert.Equal(t, 409, FailureOf(t, ErrorOf(submit("old", "scratch"))).StatusCode)
 		w.Inject(fvt.Status(503).On("/analyses"))
-		require.ErrorIs(t, ErrorOf(submit("new", "dent")), fileverity.ErrServiceUnavailable)
+		require.ErrorIs(t, ErrorOf(submit("newer", "dent")), fileverity.ErrServiceUnavailable)
 		require.ErrorIs(t, ErrorOf(w.Process().DetectText(t.Context(), Essay, Claim42)), fileverity.ErrIdempotencyMismatch, "another route would bill the key anew")
 		require.Len(t, w.Doubts(), 1)
 
@@ -108,9 +112,18 @@ func TestAMismatchKeepsTheKeysAge(t *testing.T) {
 	InWorld(t, func(t *testing.T, w World) {
 		require.NoError(t, w.Create(Photo))
 		w.Journal = fvt.NewJournal()
-		require.ErrorIs(t, w.Create(OtherPhoto), fileverity.ErrIdempotencyMismatch)
-		time.Sleep(25 * time.Hour)
+		for _, pause := range []time.Duration{20 * time.Hour, 5 * time.Hour} { // by the second time, the service has forgotten the key
+			time.Sleep(pause)
+			require.ErrorIs(t, w.Create(OtherPhoto), fileverity.ErrIdempotencyMismatch)
+		}
+		time.Sleep(20 * time.Hour)
+		require.ErrorIs(t, w.Create(OtherPhoto), fileverity.ErrKeyExpired)
 		require.ErrorIs(t, w.Create(Photo), fileverity.ErrKeyExpired)
+
+		require.NoError(t, w.Process().ResolveIntent(t.Context(), []byte(AnalysisJSON), "claim", "42"))
+		require.ErrorIs(t, w.Create(OtherPhoto), fileverity.ErrIdempotencyMismatch)
+		require.NoError(t, w.Create(Photo))
+		require.ErrorIs(t, w.Create(fileverity.CreateAnalysisParams{Model: "m", File: "a third"}), fileverity.ErrIdempotencyMismatch)
 		assert.Len(t, w.Charges(), 1)
 	})
 }
@@ -137,5 +150,96 @@ func TestADoubtTakesNoOtherKey(t *testing.T) {
 		err := w.Create(Photo, fileverity.WithIdempotencyKey("row-7"), fileverity.WithKeyFirstUsed(time.Now()))
 		require.ErrorIs(t, err, fileverity.ErrIdempotencyMismatch)
 		assert.Len(t, w.Charges(), 1)
+	})
+}
+
+func TestAWrongFileUnderAHandedOverKeyLetsThePaidOneThrough(t *testing.T) {
+	InWorld(t, func(t *testing.T, w World) {
+		stored := []fileverity.CallOption{fileverity.WithIdempotencyKey("row-7"), fileverity.WithKeyFirstUsed(time.Now())}
+		params := fileverity.SubmitFileParams{Upload: From(fileverity.FromBytes("a", []byte("dent"))), Model: "fvimg-2"}
+		require.NoError(t, ErrorOf(w.Client().SubmitFile(t.Context(), params, stored...)))
+		require.ErrorIs(t, ErrorOf(w.Submit("scratch", stored...)), fileverity.ErrIdempotencyMismatch)
+		require.NoError(t, ErrorOf(w.Submit("dent", stored...)))
+		assert.Len(t, w.Charges(), 1)
+	})
+}
+
+func TestKeptBodiesAndMismatches(t *testing.T) {
+	InWorld(t, func(t *testing.T, w World) {
+		const paid = `{"verdict":"ai","ai_fraction":null}`
+		w.SetTextResult(paid)
+		detect := func(text string, opts ...fileverity.Option) error {
+			return ErrorOf(w.Process(opts...).DetectText(t.Context(), fileverity.DetectTextParams{Text: text}, Claim42))
+		}
+		proxy := Intercept(func(_ http.RoundTripper, req *http.Request) (*http.Response, error) {
+			_, _ = io.Copy(io.Discard, req.Body)
+			return Answer(200, `{"status":"maintenance"}`)(req)
+		})
+		require.Error(t, detect("right", proxy))
+		require.Error(t, detect("right"))
+		assert.JSONEq(t, paid, string(w.Doubts()[0].Answer.Body), "a body with a request id replaces one with none")
+
+		w.Journal = fvt.NewJournal()
+		require.Error(t, detect("wrong", proxy))
+		require.ErrorIs(t, detect("wrong"), fileverity.ErrIdempotencyMismatch)
+		assert.Zero(t, w.Doubts()[0].Answer)
+		require.ErrorIs(t, detect("right"), fileverity.ErrUnexpectedResponse)
+		time.Sleep(2 * Day)
+		require.ErrorIs(t, detect("right"), fileverity.ErrUnexpectedResponse)
+		require.ErrorIs(t, detect("a third"), fileverity.ErrIdempotencyMismatch, "the body has bound the doubt again")
+	})
+}
+
+func TestARefusedCreateCanBeFinishedWithItsFileID(t *testing.T) {
+	InWorld(t, func(t *testing.T, w World) {
+		w.Inject(fvt.Status(402).On("/analyses"))
+		fileID := FailureOf(t, ErrorOf(w.Submit("dent"))).FileID
+		require.NoError(t, w.Create(fileverity.CreateAnalysisParams{Model: "fvimg-2", File: fileID}))
+		require.NoError(t, ErrorOf(w.Submit("dent")))
+		assert.Len(t, w.Runs(), 2)
+	})
+}
+
+func TestARefusalDropsNoFileThatADoubtNames(t *testing.T) {
+	InWorld(t, func(t *testing.T, w World) {
+		w.Inject(fvt.DropAfter().On("/analyses"), fvt.Status(401).On("/analyses"))
+		require.Error(t, ErrorOf(w.Submit("dent")))
+		require.Error(t, ErrorOf(w.Submit("dent")))
+		assert.Empty(t, FailureOf(t, ErrorOf(w.Submit("scratch"))).FileID, "the recorded id is that of another file")
+		require.NoError(t, ErrorOf(w.Submit("dent")))
+		assert.Len(t, w.Runs(), 2)
+	})
+}
+
+func TestALostAnswerStaysInDoubtWhateverFollowsIt(t *testing.T) {
+	InWorld(t, func(t *testing.T, w World) {
+		w.Inject(fvt.DropAfter(), fvt.Status(400))
+		require.Error(t, w.Create(Photo, QuickRetries()))
+		assert.Len(t, w.Doubts(), 1)
+
+		client := w.Process()
+		require.NoError(t, ErrorOf(client.GetAnalysis(t.Context(), w.Charges()[0].ID))) // leaves a connection to reuse
+		w.Inject(fvt.DropAfter(), fvt.Status(400))
+		require.Error(t, ErrorOf(client.CancelAnalysis(t.Context(), w.Charges()[0].ID, fileverity.WithIntent("resent by net/http"))))
+		assert.Len(t, w.Doubts(), 2)
+	})
+}
+
+func TestAHandOverOutlivesAReleaseAndAnotherRequest(t *testing.T) {
+	InWorld(t, func(t *testing.T, w World) {
+		for name, key := range map[string]string{"own": "row-7", "derived": fileverity.DeriveIdempotencyKey("derived")} {
+			submit := func(content string) (*fileverity.Analysis, error) {
+				params := fileverity.SubmitFileParams{Upload: From(fileverity.FromBytes("a", []byte(content))), Model: "m"}
+				return w.Process().SubmitFile(t.Context(), params, fileverity.WithIntent(name),
+					fileverity.WithIdempotencyKey(key), fileverity.WithKeyFirstUsed(time.Now().Add(-2*Day)))
+			}
+			require.ErrorIs(t, ErrorOf(submit("dent")), fileverity.ErrKeyExpired, name)
+			require.NoError(t, w.Process().ReleaseIntent(t.Context(), name))
+			w.Inject(fvt.Status(503).On("/analyses"))
+			require.ErrorIs(t, ErrorOf(submit("blurred")), fileverity.ErrServiceUnavailable)
+			analysis, err := submit("sharp")
+			require.NoError(t, err)
+			assert.Equal(t, key, analysis.Response.IdempotencyKey)
+		}
 	})
 }

@@ -31,7 +31,8 @@ const (
 )
 
 // recordFormat is the version of Entry.Record. Users keep their journals, so every later release must read this one.
-// Release 0.2.0 shares it, and ignores the fields that it does not know. So no such field may be all that stops a send.
+// Release 0.2.0 reads the same records, but ignores the newer fields. A record that must not be sent
+// has to say so in the older fields too.
 const recordFormat = 1
 
 type storedRecord struct {

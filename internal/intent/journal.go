@@ -48,9 +48,9 @@ type change struct {
 //
 // It does not read first. It starts from base, and a swap that fails brings the true version.
 // So a new intent and an answered one each cost a single request to the store.
-// isGuess means that base may be wrong in a way that matters, so that "nothing to change" must be checked by a read.
+// isGuess means that the callers have not all seen base. If it then needs no change, a read must confirm that.
 func (j *Journal) write(ctx context.Context, name Name, base version, isGuess bool, changes []change) (version, error) {
-	for ; ; isGuess = false {
+	for {
 		next, mustWrite := applyAll(base.record, changes)
 		var won bool
 		var err error
@@ -66,6 +66,7 @@ func (j *Journal) write(ctx context.Context, name Name, base version, isGuess bo
 		if won || err != nil {
 			return base, err
 		}
+		isGuess = false // base has just come from the store
 	}
 }
 

@@ -14,16 +14,18 @@ import (
 	"github.com/fileverity/fileverity-go/internal/idemkey"
 )
 
-// The errors for a name that no verb applies to.
+// This file has what a person, the operator, does to a journal: list, look up, release, resolve and erase.
+
+// The errors for a name that cannot be worked on.
 var (
 	ErrNotFound = errors.New("the journal has no intent of that name in this mode")
 	ErrErased   = errors.New("the intent was erased")
 )
 
-// Refusal says why a verb does not apply to an intent as it stands. Any other error but those above is the store's.
-type Refusal string
+// NotApplicable says why an intent, as it stands, cannot be released or resolved.
+type NotApplicable string
 
-func (r Refusal) Error() string { return string(r) }
+func (e NotApplicable) Error() string { return string(e) }
 
 // Status is where an intent stands. State is empty if the journal has no entry.
 type Status struct {
@@ -42,7 +44,10 @@ type Status struct {
 
 func (v version) status() Status {
 	r := v.record
-	s := Status{State: v.entry.State, Key: r.key(), Route: r.Route, FileID: r.FileID, Final: r.Final, Releases: len(r.Releases)}
+	if !v.exists() {
+		return Status{}
+	}
+	s := Status{State: r.state(), Key: r.key(), Route: r.Route, FileID: r.FileID, Final: r.Final, Releases: len(r.Releases)}
 	if r.isClosed() {
 		s.Key.FirstUsed = v.entry.FirstUsed.UTC()
 	}
@@ -65,7 +70,11 @@ func (j *Journal) InDoubt(ctx context.Context, mode Mode) iter.Seq2[Status, erro
 			if !strings.HasPrefix(entry.ID, string(mode)) {
 				continue
 			}
-			status, err := namedStatus(entry)
+			var status Status
+			v, err := decode(entry)
+			if err == nil {
+				status, err = v.namedStatus()
+			}
 			if !yield(status, err) || err != nil {
 				return
 			}
@@ -73,31 +82,27 @@ func (j *Journal) InDoubt(ctx context.Context, mode Mode) iter.Seq2[Status, erro
 	}
 }
 
-func namedStatus(entry Entry) (Status, error) {
-	v, err := decode(entry)
-	if err != nil {
-		return Status{}, err
-	}
-	status := v.status()
+func (v version) namedStatus() (status Status, err error) {
+	status = v.status()
 	if status.State == Erased {
 		return status, nil
 	}
-	if status.Name, err = unquote(entry.Name); err != nil {
-		return Status{}, fmt.Errorf("the name of entry %s is damaged: restore it", entry.ID)
+	if status.Name, err = unquote(v.entry.Name); err != nil {
+		return Status{}, fmt.Errorf("the name of entry %s is damaged: restore it", v.entry.ID)
 	}
 	return status, nil
 }
 
 // Lookup reads where an intent stands.
 func (j *Journal) Lookup(ctx context.Context, name Name) (Status, error) {
-	entry, err := j.store.Get(ctx, name.id)
+	v, err := j.read(ctx, name)
 	switch {
 	case err != nil:
 		return Status{}, err
-	case entry.Revision == 0:
+	case !v.exists():
 		return Status{}, ErrNotFound
 	}
-	return namedStatus(entry)
+	return v.namedStatus()
 }
 
 // Release drops a doubt whose key has expired. It leaves an intent that is not in doubt as it is.
@@ -108,7 +113,7 @@ func (j *Journal) Release(ctx context.Context, name Name) error {
 		}
 		// This also keeps a second release from dropping the doubt of the call that the first one allowed.
 		if key := r.key(); !key.ExpiredAt(time.Now()) {
-			return r, Refusal("the intent's key is live until " + key.Expires.Format(time.RFC3339) +
+			return r, NotApplicable("the intent's key is live until " + key.Expires.Format(time.RFC3339) +
 				", so it needs no release: the same call settles it at no risk")
 		}
 		return r.released(), nil
@@ -122,27 +127,27 @@ func (j *Journal) Resolve(ctx context.Context, name Name, body []byte, check fun
 		case r.state() == Answered && bytes.Equal(r.body, body):
 			return r, nil
 		case r.state() == Answered:
-			return r, Refusal("the intent already has an answer, which is never replaced: LookupIntent shows it")
+			return r, NotApplicable("the intent already has an answer, which is never replaced: LookupIntent shows it")
 		case r.state() == Open:
-			return r, Refusal("the intent is not in doubt, since nothing was billed or it was released")
+			return r, NotApplicable("the intent is not in doubt, since nothing was billed or it was released")
 		}
 		final, err := check(r.Route)
 		if err != nil {
-			return r, Refusal(fmt.Sprintf("the answer is not a result of %s: %v", r.Route, err))
+			return r, NotApplicable(fmt.Sprintf("the answer is not a result of %s: %v", r.Route, err))
 		}
 		r.Final = final
-		return r.holding(Answer{Status: http.StatusOK, Body: body}), nil
+		return r.answeredWith(Answer{Status: http.StatusOK, Body: body}), nil
 	})
 }
 
 // Erase forgets all about an intent but that it must not be sent. The name need not be known.
 func (j *Journal) Erase(ctx context.Context, name Name) error {
-	_, err := j.update(ctx, name, version{}, change{apply: func(r record) record { return r.erased(name.key) }})
+	_, err := j.update(ctx, name, version{}, change{apply: func(r record) record { return r.asErased(name.key) }})
 	return err
 }
 
-// operate applies a verb to an intent that exists and is not erased.
-func (j *Journal) operate(ctx context.Context, name Name, verb func(record) (record, error)) error {
+// operate applies a rule to an intent that exists and is not erased.
+func (j *Journal) operate(ctx context.Context, name Name, rule func(record) (record, error)) error {
 	var refusal error
 	_, err := j.update(ctx, name, version{}, change{apply: func(r record) record {
 		switch {
@@ -151,7 +156,7 @@ func (j *Journal) operate(ctx context.Context, name Name, verb func(record) (rec
 		case r.Erased:
 			refusal = ErrErased
 		default:
-			r, refusal = verb(r)
+			r, refusal = rule(r)
 		}
 		return r
 	}})

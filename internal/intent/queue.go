@@ -13,17 +13,18 @@ type queues struct {
 	byID map[string]*queue
 }
 
-// queue holds the changes that wait for one entry. Whoever has the turn writes them all.
+// queue holds the changes that wait for one entry. The caller that holds its lock writes them all.
 type queue struct {
-	turn    chan struct{}
-	latest  version // what the last turn left in the store; the turn guards it
+	lock    chan struct{} // a channel, so that a caller can stop waiting for it
+	latest  version       // what the last write left in the store; lock guards it
 	waiting []*ticket
 	members int
 }
 
 type ticket struct {
 	change change
-	left   bool // its caller no longer waits
+	seen   int64 // the revision that its caller saw last
+	left   bool  // its caller no longer waits
 
 	done   chan struct{}
 	stored version
@@ -35,7 +36,7 @@ func (j *Journal) update(ctx context.Context, name Name, seen version, c change)
 	if err := ctx.Err(); err != nil {
 		return version{}, err
 	}
-	mine := &ticket{change: c, done: make(chan struct{})}
+	mine := &ticket{change: c, seen: seen.entry.Revision, done: make(chan struct{})}
 	q := j.queues.join(name.id, mine)
 	defer j.queues.leave(name.id, q, mine)
 
@@ -44,27 +45,28 @@ func (j *Journal) update(ctx context.Context, name Name, seen version, c change)
 		return mine.stored, mine.err
 	case <-ctx.Done():
 		return version{}, ctx.Err()
-	case q.turn <- struct{}{}:
-		defer func() { <-q.turn }()
+	case q.lock <- struct{}{}:
+		defer func() { <-q.lock }()
 	}
 	select {
-	case <-mine.done: // the last turn has written it
+	case <-mine.done: // the last holder of the lock has written it
 		return mine.stored, mine.err
 	default:
 		return j.writeWaiting(ctx, name, seen, q)
 	}
 }
 
-// writeWaiting is the work of a turn.
+// writeWaiting writes all the changes in the queue, under its lock.
 func (j *Journal) writeWaiting(ctx context.Context, name Name, seen version, q *queue) (version, error) {
 	tickets, changes := j.queues.peek(q)
-	isGuess := !seen.exists() || len(changes) > 1
+	base := seen
 	if q.latest.exists() {
-		seen, isGuess = q.latest, true
+		base = q.latest
 	}
-	stored, err := j.write(ctx, name, seen, isGuess, changes)
+	isGuess := !base.exists() || slices.ContainsFunc(tickets, func(t *ticket) bool { return t.seen != base.entry.Revision })
+	stored, err := j.write(ctx, name, base, isGuess, changes)
 	q.latest = stored
-	// If only this caller has run out of time, the others stay in the queue and one of them takes the next turn.
+	// If only this caller has run out of time, the others stay in the queue and one of them writes next.
 	if err == nil || ctx.Err() == nil {
 		j.queues.complete(q, tickets, stored, err)
 	}
@@ -79,7 +81,7 @@ func (all *queues) join(id string, t *ticket) *queue {
 	}
 	q := all.byID[id]
 	if q == nil {
-		q = &queue{turn: make(chan struct{}, 1)}
+		q = &queue{lock: make(chan struct{}, 1)}
 		all.byID[id] = q
 	}
 	q.members++

@@ -15,11 +15,16 @@ type record struct {
 	HandedOver bool `json:"handed_over,omitempty"`
 
 	Route string `json:"route"`
-	// Request is the hash of the POST that is billed. For a submission that is the create. See also isUnbound.
+	// Request is the hash of the POST that is billed. For a submission that is the create.
 	Request string `json:"request"`
 	// Upload is the hash of a submission's file, and FileID is the id that its upload got.
 	Upload string `json:"upload,omitempty"`
 	FileID string `json:"file_id,omitempty"`
+	// RefusedFileID is what FileID was until a create that named it was refused for good.
+	RefusedFileID string `json:"refused_file_id,omitempty"`
+	// Mismatched identifies the requests that the service has answered with idempotency_mismatch. If there are any,
+	// the key has paid for some other request on Route, and the four fields above are empty.
+	Mismatched []string `json:"mismatched,omitempty"`
 
 	Doubts []doubt `json:"doubts,omitempty"`
 
@@ -75,9 +80,8 @@ func (r record) state() State {
 // isClosed reports whether nothing will ever be sent under this name again.
 func (r record) isClosed() bool { return r.state() == Answered || r.state() == Erased }
 
-// isUnbound reports whether the key was used on Route for a request that the journal does not know.
-// That is what the service's idempotency_mismatch tells.
-func (r record) isUnbound() bool { return r.Request == "" && r.state() != Open }
+// isUnbound reports whether the key has paid for a request that the journal does not know.
+func (r record) isUnbound() bool { return len(r.Mismatched) > 0 }
 
 // firstUsed is the time of the oldest doubt. Sends that were proven unbilled do not count,
 // since the service freed the key after each of them.

@@ -12,42 +12,6 @@ import (
 
 // This file has the journal's rules. Each is a pure function from one record to the next.
 
-// Request describes a POST to the journal, by hashes alone.
-type Request struct {
-	route  string
-	upload string
-	// hashWith gives the request's hash, which for a submission depends on the id of its file.
-	hashWith func(fileID string) string
-}
-
-// Post describes a single POST.
-func Post(route, hash string) Request {
-	return Request{route: route, hashWith: func(string) string { return hash }}
-}
-
-// Submission describes an upload and the create that follows it. hashCreate gives the create's hash for a file id.
-func Submission(route, uploadHash string, hashCreate func(fileID string) string) Request {
-	// Format 1 hashes this text in place of the id while a record has none.
-	const noFileYet = "to be uploaded"
-	hashWith := func(fileID string) string { return hashCreate(cmp.Or(fileID, noFileYet)) }
-	return Request{route: route, upload: uploadHash, hashWith: hashWith}
-}
-
-// isFor reports whether r is the record of that request. A single POST matches a submission whose create it repeats,
-// so that a job can be finished without its file.
-func (r record) isFor(req Request) bool {
-	if r.isUnbound() {
-		return r.Route == req.route // the service knows the right one, and refuses the others
-	}
-	sameFile := req.upload == "" || req.upload == r.Upload
-	return sameFile && r.Request == req.hashWith(r.FileID)
-}
-
-func (r record) boundTo(req Request) record {
-	r.Route, r.Upload, r.Request = req.route, req.upload, req.hashWith("")
-	return r
-}
-
 // Decision is the journal's reply to a request.
 type Decision int
 
@@ -78,32 +42,30 @@ type keys struct {
 
 // decide says whether req may be sent, and returns the record that binds the intent to it.
 func (r record) decide(req Request, k keys, now time.Time) (record, Decision) {
-	next := r
-	switch same := r.isFor(req); {
+	isKnownWrong := slices.Contains(r.Mismatched, req.identity())
+	switch {
 	case r.state() == Erased:
 		return r, WasErased
-	case !same && r.state() != Open:
+	case r.state() != Open && !r.isFor(req):
 		return r, OtherRequest
+	case isKnownWrong && !r.key().ExpiredAt(now):
+		// The service may forget the key sooner than the journal thinks, and would then bill this request.
+		return r, OtherRequest
+	case r.state() == Answered && r.isUnbound(): // a person has resolved it, and the first request to come takes the answer
+		return r.boundTo(req), UseAnswer
 	case r.state() == Answered:
 		return r, UseAnswer
-	case !same: // nothing was billed, so the name is free for this request
-		next = record{Key: cmp.Or(r.Key, k.derived), HandedOver: r.HandedOver, history: r.history}.boundTo(req)
 	}
 
-	isNewKey := k.given.Value != "" && k.given.Value != next.Key
-	hasAge := !k.given.FirstUsed.IsZero()
-	switch {
-	case isNewKey && next.state() == InDoubt:
-		return r, OtherKey
-	case isNewKey && !hasAge:
-		return r, KeyOfUnknownAge
-	case isNewKey || hasAge && !next.HandedOver:
-		// The user hands a key over. Nothing is known of its earlier sends, so they are a permanent doubt.
-		next.Key, next.HandedOver = k.given.Value, true
-		next = next.withDoubt(doubt{FirstUsed: k.given.FirstUsed})
+	next := r
+	if !r.isFor(req) { // nothing was billed, so the name is free for this request
+		next = r.boundTo(req).withNoBody()
+		next.Key = cmp.Or(r.Key, k.derived)
 	}
-
+	next, decision := next.withGivenKey(k.given)
 	switch {
+	case decision != Send:
+		return r, decision
 	case !next.key().ExpiredAt(now):
 		return next, Send
 	case len(next.body) > 0:
@@ -112,23 +74,21 @@ func (r record) decide(req Request, k keys, now time.Time) (record, Decision) {
 	return next, KeyExpired
 }
 
-// withFile records the id of a submission's file. An id that is already there stays,
-// since a create that names it may have been billed.
-func (r record) withFile(req Request, fileID string) record {
-	if r.FileID == "" {
-		r.FileID = fileID
-		r.Request = req.hashWith(fileID)
+// withGivenKey takes over the user's own key, if the call has one that the record has not taken over yet.
+func (r record) withGivenKey(given idemkey.Key) (record, Decision) {
+	isOtherKey := given.Value != "" && given.Value != r.Key
+	hasAge := !given.FirstUsed.IsZero()
+	switch {
+	case isOtherKey && r.state() == InDoubt:
+		return r, OtherKey
+	case isOtherKey && !hasAge:
+		return r, KeyOfUnknownAge
+	case !hasAge, r.HandedOver && !isOtherKey:
+		return r, Send
 	}
-	return r
-}
-
-// beginning adds the doubt of a call that is about to send req. It also returns the record that describes the send.
-func (r record) beginning(req Request, fileID string, d doubt) (stored, sent record) {
-	if r.isUnbound() { // it stays so, since this request may be a wrong one too
-		return r.withDoubt(d), r.boundTo(req).withFile(req, fileID)
-	}
-	r = r.withFile(req, fileID).withDoubt(d)
-	return r, r
+	// Nothing is known of the key's earlier sends, so they are a permanent doubt.
+	r.Key, r.HandedOver = given.Value, true
+	return r.withDoubt(doubt{FirstUsed: given.FirstUsed}), Send
 }
 
 func (r record) withDoubt(d doubt) record {
@@ -149,7 +109,7 @@ func (r record) isInDoubtAbout(sent record) bool {
 	return r.state() == InDoubt && (r.Request == sent.Request || r.isUnbound() && r.Route == sent.Route)
 }
 
-func (r record) holding(answer Answer) record {
+func (r record) answeredWith(answer Answer) record {
 	r.Doubts, r.UnexpectedStatus = nil, 0
 	r.Status, r.RequestID, r.body = answer.Status, answer.RequestID, answer.Body
 	return r
@@ -162,36 +122,47 @@ func (r record) withAnswer(sent record, answer Answer) record {
 		return r
 	}
 	sent.history = r.history
-	return sent.holding(answer)
+	return sent.answeredWith(answer)
 }
 
-// withFindings puts a finished analysis in the place of the answer that started it. isItsStart tells that answer by its body.
-func (r record) withFindings(findings Answer, isItsStart func(body []byte) bool) record {
-	if r.state() != Answered || r.Final || !isItsStart(r.body) {
+// withFindings replaces the answer with the finished analysis, if the answer is about that analysis.
+func (r record) withFindings(findings Answer, isSameAnalysis func(body []byte) bool) record {
+	if r.state() != Answered || r.Final || !isSameAnalysis(r.body) {
 		return r
 	}
 	r.Final = true
-	return r.holding(findings)
+	return r.answeredWith(findings)
 }
 
 // withUnexpectedBody keeps a 2xx of JSON that is not the expected result. It may be a paid result or a proxy's,
-// so the doubt stays. A body that is already there gives way only to one that is more surely the service's.
+// so the doubt stays.
 func (r record) withUnexpectedBody(sent record, answer Answer) record {
-	isSurer := answer.Replayed || answer.RequestID != "" && r.RequestID == ""
-	if !r.isInDoubtAbout(sent) || len(r.body) > 0 && !isSurer {
+	if !r.isInDoubtAbout(sent) {
 		return r
 	}
-	r.Request, r.Upload, r.FileID = sent.Request, sent.Upload, sent.FileID
-	r.UnexpectedStatus, r.RequestID, r.body = answer.Status, answer.RequestID, answer.Body
-	return r
+	// A body that is already there gives way only to one that is more surely the service's.
+	hasFirstRequestID := answer.RequestID != "" && r.RequestID == ""
+	if len(r.body) > 0 && !answer.Replayed && !hasFirstRequestID {
+		return r
+	}
+	sent.Doubts, sent.history = r.Doubts, r.history
+	sent.UnexpectedStatus, sent.RequestID, sent.body = answer.Status, answer.RequestID, answer.Body
+	return sent
 }
 
-// unbound is for the service's idempotency_mismatch. The key has paid for another request than the one that was sent,
+// withMismatch is for the service's idempotency_mismatch. The key has paid for another request than req,
 // so the doubt stays, but it must not keep that other request out.
-func (r record) unbound(sent record) record {
-	if r.isInDoubtAbout(sent) && len(r.body) == 0 {
-		r.Request, r.Upload, r.FileID = "", "", ""
+func (r record) withMismatch(sent record, req Request) record {
+	if !r.isInDoubtAbout(sent) || slices.Contains(r.Mismatched, req.identity()) {
+		return r
 	}
+	next := r.withNoRequest().withNoBody()
+	next.Mismatched = append(slices.Clip(r.Mismatched), req.identity())
+	return next
+}
+
+func (r record) withNoBody() record {
+	r.UnexpectedStatus, r.RequestID, r.body = 0, "", nil
 	return r
 }
 
@@ -204,7 +175,7 @@ func (r record) withoutDoubt(call string, refusedForGood bool) record {
 	}
 	r.Doubts = slices.Delete(slices.Clone(r.Doubts), mine, mine+1)
 	if refusedForGood && r.state() == Open && r.FileID != "" {
-		r.FileID = ""
+		r.FileID, r.RefusedFileID = "", r.FileID
 		r.RefusedFiles++
 	}
 	return r
@@ -213,7 +184,7 @@ func (r record) withoutDoubt(call string, refusedForGood bool) record {
 // uploadKey is the key for the upload of a submission whose file has that hash.
 func (r record) uploadKey(uploadHash string) idemkey.Key {
 	if r.HandedOver && r.state() == InDoubt {
-		return r.key() // it has served both steps, and only it brings back the same file id
+		return r.key() // the user's own code has uploaded under this key, so it brings back that file's id
 	}
 	// An upload leaves no doubt, so the user may still replace the file. That needs a key that changes with the file.
 	parts := []string{r.Key, uploadHash}
@@ -227,7 +198,7 @@ func (r record) uploadKey(uploadHash string) idemkey.Key {
 // younger than a permanent one can never matter. Dropping them keeps the record small however often a job is retried.
 func (r record) withPermanentDoubt(call string) record {
 	if len(r.Doubts) < 2 {
-		return r // nobody else takes a lone doubt back, so this saves a write
+		return r // there is nothing to drop, and no other call can take this doubt back
 	}
 	var kept []doubt
 	for _, d := range slices.SortedStableFunc(slices.Values(r.Doubts), oldestFirst) {
@@ -246,13 +217,13 @@ func (r record) withPermanentDoubt(call string) record {
 // released drops the doubts, and any body that was kept with them.
 func (r record) released() record {
 	r.Releases = append(slices.Clip(r.Releases), release{Sent: r.firstUsed()})
-	r.Doubts, r.UnexpectedStatus, r.RequestID, r.body = nil, 0, "", nil
-	return r
+	r.Doubts, r.Mismatched = nil, nil
+	return r.withNoBody()
 }
 
-// erased keeps nothing of the request or its answer. The key becomes the derived one, which the entry's ID holds anyway.
+// asErased keeps nothing of the request or its answer. The key becomes the derived one, which the entry's ID holds anyway.
 // The status makes release 0.2.0 take the record as the answer to some other request, and so refuse every call.
-func (r record) erased(derivedKey string) record {
+func (r record) asErased(derivedKey string) record {
 	if r.Erased {
 		return r
 	}

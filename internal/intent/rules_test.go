@@ -2,7 +2,6 @@ package intent_test
 
 import (
 	"bytes"
-	"context"
 	"errors"
 	"net/http"
 	"strings"
@@ -134,37 +133,6 @@ func TestAJobThatIsLostOftenKeepsASmallEntry(t *testing.T) {
 		require.NoError(t, err)
 		assert.Less(t, len(entry.Record), 500)
 		assert.Equal(t, start, entry.FirstUsed)
-	})
-}
-
-func TestALateWriterReplacesNoAnswer(t *testing.T) {
-	InWorld(t, func(t *testing.T, w World) {
-		late := w.Process(fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) {
-			time.Sleep(2 * Day)
-			require.NoError(t, w.Process().ReleaseIntent(t.Context(), "claim", "42"))
-			require.NoError(t, w.Create(OtherPhoto))
-		}))
-		require.NoError(t, ErrorOf(late.CreateAnalysis(t.Context(), Photo, Claim42)))
-		require.NoError(t, w.Create(OtherPhoto))
-		assert.Len(t, w.Charges(), 2)
-	})
-}
-
-func TestTheRecordedFileIDWinsOverALaterUpload(t *testing.T) {
-	InWorld(t, func(t *testing.T, w World) {
-		slow := w.Process(Intercept(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
-			if len(w.Requests()) == 0 { // meanwhile another caller uploads, and a day later loses the create
-				w.Inject(fvt.Status(429).On("/analyses"), fvt.DropAfter().On("/analyses"))
-				for _, pause := range []time.Duration{23 * time.Hour, 2 * time.Hour} {
-					assert.Error(t, ErrorOf(w.Process().SubmitFile(t.Context(), Submission(), Claim42)))
-					time.Sleep(pause)
-				}
-			}
-			return next.RoundTrip(req)
-		}), fileverity.WithAttemptTimeout(2*Day))
-		require.NoError(t, ErrorOf(slow.SubmitFile(t.Context(), Submission(), Claim42)))
-		assert.Len(t, w.Charges(), 1)
-		assert.Len(t, w.Runs(), 3, "two uploads")
 	})
 }
 

@@ -44,9 +44,6 @@ type Content struct {
 	closers []io.Closer
 }
 
-// Size is the number of bytes.
-func (c *Content) Size() int64 { return c.size }
-
 // Close releases what Open acquired. A second call does nothing.
 func (c *Content) Close() {
 	for _, closer := range c.closers {
@@ -55,13 +52,19 @@ func (c *Content) Close() {
 	c.closers = nil
 }
 
-// establish makes sure that a change during the upload will be seen. A settled file's size and time show one;
-// anything else is read once beforehand, for its checksum. So is whatever is to be hashed.
-func (c *Content) establish(ctx context.Context, hashed bool) error {
+// changeWouldShow reports whether a change to the content will be noticed without reading it first.
+func (c *Content) changeWouldShow() bool {
+	hasChecksum := c.checksum.Load() != 0
+	timeWouldMove := c.info != nil && time.Since(c.info.ModTime()) > mtimeTick
+	return c.spooled || hasChecksum || timeWouldMove
+}
+
+// readAhead reads the content once before it is sent, if it is to be hashed or needs a checksum to show a change.
+func (c *Content) readAhead(ctx context.Context, hashed bool) error {
 	if err := c.checkFileInfo(); err != nil {
 		return err
 	}
-	if !hashed && (c.spooled || c.checksum.Load() != 0 || c.info != nil && time.Since(c.info.ModTime()) > mtimeTick) {
+	if !hashed && c.changeWouldShow() {
 		return nil
 	}
 	hash := sha256.New()
@@ -129,8 +132,10 @@ func (r *contentReader) read(p []byte) (int, error) {
 		if err := r.checkFileInfo(); err != nil {
 			return 0, err
 		}
+		// The first full pass sets the checksum, and every later one must match it. The high bit keeps it from being 0.
 		sum := 1<<32 | uint64(r.crc)
-		if !r.checksum.CompareAndSwap(0, sum) && r.checksum.Load() != sum {
+		r.checksum.CompareAndSwap(0, sum)
+		if r.checksum.Load() != sum {
 			return 0, errChanged
 		}
 	}

@@ -32,7 +32,8 @@ func (r *formReader) Read(p []byte) (int, error) {
 		return n, nil
 	}
 	closing := copy(p[n:], r.tail)
-	if r.tail = r.tail[closing:]; r.tail == "" {
+	r.tail = r.tail[closing:]
+	if r.tail == "" {
 		return n + closing, io.EOF
 	}
 	return n + closing, nil

@@ -49,7 +49,7 @@ func (s *Source) Open(ctx context.Context, maxSpool int64, hashed bool) (*Conten
 				content.Close()
 			}
 		}()
-		if err := content.establish(ctx, hashed); err != nil {
+		if err := content.readAhead(ctx, hashed); err != nil {
 			return nil, err
 		}
 		content.leading, err = content.readAt(make([]byte, sniffLength), 0)
@@ -115,12 +115,14 @@ func (s *Source) contentOf(ctx context.Context, r io.Reader, maxSpool int64) (*C
 		s.first = &fingerprint{start: start, size: end - start, info: info}
 	}
 	content := &Content{file: file, fingerprint: s.first}
-	if content.data, _ = r.(io.ReaderAt); content.data == nil {
-		if s.seeking == nil { // kept, so that every use of the Source shares its lock
-			s.seeking = &seekingReader{ReadSeeker: seeker, start: s.first.start, position: -1}
-		}
-		content.data, content.closers = s.seeking, []io.Closer{s.seeking}
+	if readerAt, ok := r.(io.ReaderAt); ok {
+		content.data = readerAt
+		return content, nil
 	}
+	if s.seeking == nil { // kept, so that every use of the Source shares its lock
+		s.seeking = &seekingReader{ReadSeeker: seeker, start: s.first.start, position: -1}
+	}
+	content.data, content.closers = s.seeking, []io.Closer{s.seeking}
 	return content, nil
 }
 

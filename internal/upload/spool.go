@@ -32,11 +32,14 @@ func spool(ctx context.Context, r io.Reader, limit int64) (small []byte, file *t
 	r = contextReader{ctx, r}
 	for ended := false; !ended; {
 		// One byte past the limit settles it, even if the stream then blocks.
-		n, err := fill(r, chunk[:min(chunkSize-1, limit-size)+1])
-		if ended = err == io.EOF; err != nil && !ended { //nolint:errorlint // only the bare one is a clean end
+		wanted := min(chunkSize-1, limit-size) + 1
+		n, err := fill(r, chunk[:wanted])
+		ended = err == io.EOF //nolint:errorlint // only the bare one is a clean end
+		if err != nil && !ended {
 			return nil, nil, 0, err
 		}
-		if size += int64(n); size > limit {
+		size += int64(n)
+		if size > limit {
 			return nil, nil, 0, ErrTooLarge
 		}
 		if temp == nil {

@@ -42,7 +42,8 @@ func ReadDetection[S any](data []byte, newSegment func(start, end int, score flo
 func readDetectionBody(data []byte) (detectionBody[[]rawSegment], error) {
 	const shortestSegment = len(`{"start":0,"end":0,"score":0}`)
 	room := bytes.Count(data, []byte(",")) + 1
-	if room > 100+len(data)/12 {
+	const bytesPerComma = 12 // real segments have a comma about this often, or less often
+	if room > 100+len(data)/bytesPerComma {
 		var counted detectionBody[elementCount]
 		err := unlessTypeError(json.Unmarshal(data, &counted))
 		room = int(counted.Segments) + 1

@@ -122,9 +122,12 @@ func endpointOf(method, path string) Endpoint {
 
 func (e Endpoint) matches(path string) bool {
 	before, after, hasID := strings.Cut(e.Route, idPlaceholder)
+	if !hasID {
+		return path == e.Route
+	}
 	rest, starts := strings.CutPrefix(path, before)
 	id, ends := strings.CutSuffix(rest, after)
-	return starts && ends && hasID == (id != "") && !strings.Contains(id, "/")
+	return starts && ends && id != "" && !strings.Contains(id, "/")
 }
 
 func (t *Target) below(base *url.URL) url.URL {

@@ -22,7 +22,7 @@ const (
 	CodeInternal    = "internal_error"
 )
 
-// documentedCodes is in rising order of what a code tells.
+// If a body has several of documentedCodes, the one that comes later here wins.
 var documentedCodes = []string{CodeInternal, CodeUnavailable, CodeInProgress, CodeMismatch}
 
 var (
@@ -73,19 +73,19 @@ func ParseErrorBody(body []byte) ErrorBody {
 	return b
 }
 
-// ErrorInSuccess returns the documented error code that the body of a 2xx carries, if it does. A body with an id
-// is a result whatever else it holds, since an analysis that failed may say why.
-func ErrorInSuccess(body []byte) string {
-	mentions := func(code string) bool { return bytes.Contains(body, []byte(code)) }
-	if len(body) > exchange.MaxErrorBody || !slices.ContainsFunc(documentedCodes, mentions) {
-		return "" // with no parsing, for nearly every answer
+// IsErrorInSuccess reports whether the body of a 2xx is an error: it has a documented error code, or nothing but "error".
+// A body with an id is a result whatever else it holds, since an analysis that failed may say why.
+func IsErrorInSuccess(body []byte) bool {
+	mentions := func(word string) bool { return bytes.Contains(body, []byte(word)) }
+	if len(body) > exchange.MaxErrorBody || !mentions(`"error"`) && !slices.ContainsFunc(documentedCodes, mentions) {
+		return false // with no parsing, for nearly every answer
 	}
-	var result struct{ ID string }
-	code := ParseErrorBody(body).Code
-	if ReadIdentified(body, &result, &result.ID) == nil || !slices.Contains(documentedCodes, code) {
-		return ""
+	var top map[string]any
+	if json.Unmarshal(body, &top) != nil || top["id"] != nil {
+		return false
 	}
-	return code
+	onlyError := len(top) == 1 && top["error"] != nil
+	return onlyError || slices.Contains(documentedCodes, ParseErrorBody(body).Code)
 }
 
 // flatten sorts values, and the elements of those that are lists, into objects and everything else.

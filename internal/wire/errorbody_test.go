@@ -82,7 +82,7 @@ func TestUnlistedCodesMatchAndCannotPassForTheClients(t *testing.T) {
 func TestAGatewaysPageProvesNothing(t *testing.T) {
 	t.Parallel()
 	for _, status := range []int{400, 403, 404, 405, 413, 429} {
-		for _, page := range []string{"<h1>No</h1>", "", `{"message":"No"}`, fmt.Sprintf(`{"error":%q}`, http.StatusText(status))} {
+		for _, page := range []string{"<h1>No</h1>", "", `{"message":"No"}`, fmt.Sprintf(`{"error":%q}`, http.StatusText(status)), fmt.Sprintf(`{"code":"%d"}`, status)} {
 			srv := NewServer(t)
 			_, err := srv.Client(ReplacingAnswers(status, page, 4)).CreateAnalysis(t.Context(), Photo)
 			assert.Equal(t, fileverity.OutcomeUnknown, FailureOf(t, err).Outcome, "%d %s", status, page)
@@ -142,4 +142,11 @@ func FuzzErrorBody(f *testing.F) {
 		require.Less(t, utf8.RuneCountInString(message), 1000)
 		require.NotContains(t, message, SecretKey)
 	})
+}
+
+func TestAKeyThatIsCutInHalfIsNotShown(t *testing.T) {
+	t.Parallel()
+	page := strings.Repeat(" ", 64<<10-len(SecretKey)+1) + SecretKey + " and more"
+	_, err := NewMock(t, Answers(Answer(400, page))).CreateAnalysis(t.Context(), Photo)
+	assert.NotContains(t, string(FailureOf(t, err).Body), "fv_live")
 }

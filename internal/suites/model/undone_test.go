@@ -132,7 +132,7 @@ var undoings = map[string]undoing{
 	}},
 	"an error in a success is no result": {breach: wrongResult, reply: func(r reply) reply {
 		if r.status == http.StatusOK {
-			r.body = strings.Replace(r.body, "service_unavailable", "hidden", 1)
+			r.body = strings.Replace(r.body, `"error":{"code":"service_`, `"hidden":{"code":"`, 1)
 		}
 		return r
 	}},
