@@ -93,7 +93,7 @@ func inOutage(t *testing.T, failure reply, test func(*testing.T, *fileverity.Cli
 		var wg sync.WaitGroup
 		wg.Go(func() {
 			for ; ctx.Err() == nil; time.Sleep(10 * ms) {
-				wg.Go(func() { Crowd(ctx, client, 1, 1) })
+				wg.Go(func() { Crowd(Timeout(t, 500*ms), client, 1, 1) }) // too short for a retry, so all sends are 10 ms apart
 			}
 		})
 		time.Sleep(3*time.Second + 5*ms) // between two arrivals, so that the probes fall to those
