@@ -4,7 +4,7 @@ package main
 //
 // Release 0.1.0 kept three files for each claim. Release 0.2.0 copied those into the table claims, and added a row
 // for each claim of its own. Both kept only a hash of the claim's id, and the journal needs the id itself.
-// So a claim cannot be carried over at the start. It is when a request names it, before the handler sees that request.
+// So a claim is carried over when a request names it, before the handler sees that request.
 
 import (
 	"context"

@@ -48,7 +48,7 @@ func (w world) withRelease(release string, age time.Duration) []string {
 		db, err := sql.Open("sqlite", file)
 		require.NoError(w.t, err)
 		// Rows that are written twice leave copies in the file's free space, as they did in that release.
-		const churn = "CREATE TABLE copies AS SELECT * FROM fileverity_journal; DROP TABLE copies"
+		const churn = "CREATE TABLE copies AS SELECT a.* FROM fileverity_journal a, claims, claims b; DROP TABLE copies"
 		_, err = db.ExecContext(w.t.Context(), string(read("testdata/0.2.0.sql"))+churn)
 		require.NoError(w.t, err)
 		require.NoError(w.t, db.Close())
