@@ -93,7 +93,7 @@ func TestTheServicesMismatchLetsThePaidRequestThrough(t *testing.T) {
 		assert.Equal(t, 409, FailureOf(t, ErrorOf(submit("new", "dent"))).StatusCode)
 		assert.Equal(t, 409, FailureOf(t, ErrorOf(submit("old", "scratch"))).StatusCode)
 		w.Inject(fvt.Status(503).On("/analyses"))
-		require.ErrorIs(t, ErrorOf(submit("newer", "dent")), fileverity.ErrServiceUnavailable)
+		require.ErrorIs(t, ErrorOf(submit("newer", "scratch")), fileverity.ErrServiceUnavailable)
 		require.ErrorIs(t, ErrorOf(w.Process().DetectText(t.Context(), Essay, Claim42)), fileverity.ErrIdempotencyMismatch, "another route would bill the key anew")
 		require.Len(t, w.Doubts(), 1)
 
@@ -125,6 +125,17 @@ func TestAMismatchKeepsTheKeysAge(t *testing.T) {
 		require.NoError(t, w.Create(Photo))
 		require.ErrorIs(t, w.Create(fileverity.CreateAnalysisParams{Model: "m", File: "a third"}), fileverity.ErrIdempotencyMismatch)
 		assert.Len(t, w.Charges(), 1)
+	})
+}
+
+func TestAReleaseLetsAMismatchedRequestGo(t *testing.T) {
+	InWorld(t, func(t *testing.T, w World) {
+		require.NoError(t, w.Create(Photo))
+		w.Journal = fvt.NewJournal()
+		require.ErrorIs(t, w.Create(OtherPhoto), fileverity.ErrIdempotencyMismatch)
+		release(w)
+		require.NoError(t, w.Create(OtherPhoto))
+		assert.Len(t, w.Charges(), 2)
 	})
 }
 

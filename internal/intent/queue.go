@@ -24,7 +24,6 @@ type queue struct {
 type ticket struct {
 	change change
 	seen   int64 // the revision that its caller saw last
-	left   bool  // its caller no longer waits
 
 	done   chan struct{}
 	stored version
@@ -32,13 +31,14 @@ type ticket struct {
 }
 
 // update applies c to the intent's record, and returns what is stored then. seen is the version that the caller saw last.
+// If ctx ends first, another caller may still write the change, as a store may finish a write that was given up.
 func (j *Journal) update(ctx context.Context, name Name, seen version, c change) (version, error) {
 	if err := ctx.Err(); err != nil {
 		return version{}, err
 	}
 	mine := &ticket{change: c, seen: seen.entry.Revision, done: make(chan struct{})}
 	q := j.queues.join(name.id, mine)
-	defer j.queues.leave(name.id, q, mine)
+	defer j.queues.leave(name.id, q)
 
 	select {
 	case <-mine.done:
@@ -92,7 +92,6 @@ func (all *queues) join(id string, t *ticket) *queue {
 func (all *queues) peek(q *queue) (tickets []*ticket, changes []change) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	q.waiting = slices.DeleteFunc(q.waiting, func(t *ticket) bool { return t.left })
 	for _, t := range q.waiting {
 		changes = append(changes, t.change)
 	}
@@ -110,10 +109,9 @@ func (all *queues) complete(q *queue, tickets []*ticket, stored version, err err
 	}
 }
 
-func (all *queues) leave(id string, q *queue, t *ticket) {
+func (all *queues) leave(id string, q *queue) {
 	all.mu.Lock()
 	defer all.mu.Unlock()
-	t.left = true
 	q.members--
 	if q.members == 0 {
 		delete(all.byID, id)

@@ -125,14 +125,20 @@ func TestAKeyThatExpiresDuringARepeatIsExpired(t *testing.T) {
 }
 
 func TestAKeyHandedOverDuringACallKeepsItsAge(t *testing.T) {
-	InWorld(t, func(t *testing.T, w World) {
-		first := time.Now().UTC().Add(-20 * time.Hour)
-		w.Inject(fvt.DropAfter(), fvt.Status(503))
-		_, _ = heldUp(w, func() {
-			require.Error(t, w.Create(Photo, fileverity.WithIdempotencyKey(fileverity.DeriveIdempotencyKey("claim", "42")), fileverity.WithKeyFirstUsed(first)))
-		}).CreateAnalysis(t.Context(), Photo, Claim42)
-		assert.Equal(t, first, lookUp(w).FirstUsed)
-	})
+	for name, fault := range map[string]fvt.Fault{"a lost answer": fvt.DropAfter(), "an unexpected body": fvt.Respond(200, "{}")} {
+		t.Run(name, func(t *testing.T) {
+			InWorld(t, func(t *testing.T, w World) {
+				first := time.Now().UTC().Add(-20 * time.Hour)
+				w.Inject(fvt.DropBefore(), fault, fvt.Status(503))
+				require.Error(t, w.Create(Photo))
+				_, _ = heldUp(w, func() {
+					key := fileverity.WithIdempotencyKey(fileverity.DeriveIdempotencyKey("claim", "42"))
+					require.Error(t, w.Create(Photo, key, fileverity.WithKeyFirstUsed(first)))
+				}).CreateAnalysis(t.Context(), Photo, Claim42)
+				assert.Equal(t, first, lookUp(w).FirstUsed)
+			})
+		})
+	}
 }
 
 // A store that lost its connection sends a swap again, and may then report its own first try as another writer's.
