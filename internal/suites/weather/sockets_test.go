@@ -17,6 +17,7 @@ import (
 
 // BenchmarkRandomFaultsOnRealSockets has 1,500 goroutines with short retry waits make 30,000 calls, while 30% of requests fail.
 // The plain retries are a loop around a client whose own are off, so that the throttle has no say.
+// They also keep their connections, where the client closes one after each 5xx, so they dial less.
 func BenchmarkRandomFaultsOnRealSockets(b *testing.B) {
 	srv := httptest.NewServer(http.HandlerFunc(func(w http.ResponseWriter, r *http.Request) {
 		switch fault := rand.IntN(10); fault {

@@ -41,10 +41,10 @@ func TestConditionsThatTripAQueue(t *testing.T) {
 	for i := 0; i < len(oneDoomedASecond); i += 21 {
 		oneDoomedASecond[i].doomed = true
 	}
-	// Each of 20 callers gives up after 1 s, and calls again. After 30 s of that come 100 patient calls.
-	impatient := steady(20, 35*time.Second, time.Second)
-	for i := 600; i < len(impatient); i++ {
-		impatient[i].deadline = 0
+	// Twenty calls a second give up after 1 s. Among the last come 100 that have time for one attempt.
+	impatient := steady(20, 40*time.Second, time.Second)
+	for i := 600; i < len(impatient); i += 2 {
+		impatient[i].deadline = 21 * time.Second
 	}
 
 	for name, cond := range map[string]condition{
