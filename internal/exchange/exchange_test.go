@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"strings"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -13,6 +14,9 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
+	"github.com/fileverity/fileverity-go"
+	fvt "github.com/fileverity/fileverity-go/fileveritytest"
+	. "github.com/fileverity/fileverity-go/internal/apitest"
 	"github.com/fileverity/fileverity-go/internal/exchange"
 )
 
@@ -42,6 +46,81 @@ func TestABodyThatWasNotFinishedNeverIs(t *testing.T) {
 		late, _ := io.ReadAll(body)
 		assert.Empty(t, late)
 	}
+}
+
+// slowSource gives its one byte when it is told to.
+type slowSource struct {
+	reads  atomic.Int32
+	closed atomic.Bool
+	goOn   chan struct{}
+}
+
+func (s *slowSource) Read([]byte) (int, error) {
+	s.reads.Add(1)
+	<-s.goOn
+	return 1, io.EOF
+}
+
+func (s *slowSource) Close() error {
+	s.closed.Store(true)
+	return nil
+}
+
+func TestALastReadThatOutlastsItsAttemptIsWithheld(t *testing.T) {
+	synctest.Test(t, func(t *testing.T) {
+		source := &slowSource{goOn: make(chan struct{})}
+		req, err := http.NewRequestWithContext(t.Context(), http.MethodPost, "https://fileverity.invalid", source)
+		require.NoError(t, err)
+		req.ContentLength = 1
+		late := make(chan int)
+		readTwice := sendFunc(func(req *http.Request) (*http.Response, error) {
+			for range 2 {
+				n, _ := req.Body.Read(make([]byte, 1))
+				late <- n
+			}
+			return nil, io.EOF
+		})
+		e := exchange.Exchange{Sender: readTwice, StallTimeout: time.Minute, Streamed: true}
+		assert.True(t, exchange.FactsOf(e.RoundTrip(req)).Unsent) //nolint:bodyclose // there is none
+		assert.True(t, source.closed.Load())
+
+		close(source.goOn)
+		assert.Zero(t, <-late)
+		assert.Zero(t, <-late)
+		assert.EqualValues(t, 1, source.reads.Load(), "the second read does not reach the source")
+	})
+}
+
+func TestAResendThatIsLostTooIsCounted(t *testing.T) {
+	t.Parallel()
+	srv := NewServer(t)
+	client := srv.Client(fileverity.WithRetrySchedule())
+	analysis, err := client.CreateAnalysis(t.Context(), Photo) // leaves a connection to reuse
+	require.NoError(t, err)
+
+	srv.Inject(fvt.DropAfter(), fvt.DropAfter())
+	failure := FailureOf(t, ErrorOf(client.CancelAnalysis(t.Context(), analysis.ID)))
+	assert.Len(t, srv.Requests(), 3)
+	assert.Equal(t, 2, failure.Attempts)
+}
+
+func TestAnErrorDoesNotRepeatTheQuery(t *testing.T) {
+	t.Parallel()
+	lost := httpmock.NewErrorResponder(io.EOF)
+	// With a timeout, requests go through the http.Client, whose errors quote the URL.
+	given := fileverity.WithHTTPClient(&http.Client{Timeout: time.Minute, Transport: RoundTripFunc(lost)})
+	_, err := NewClient(t, "https://fileverity.invalid", given, noRetries).Do(t.Context(), "GET", "/a?token=private", nil, nil)
+	require.ErrorIs(t, err, io.EOF)
+	assert.NotContains(t, err.Error(), "private")
+}
+
+func TestMiddlewareSeesTheHost(t *testing.T) {
+	t.Parallel()
+	client := NewClient(t, "https://fileverity.invalid", Intercept(func(_ http.RoundTripper, req *http.Request) (*http.Response, error) {
+		assert.Equal(t, "fileverity.invalid", req.Host)
+		return Created()(req)
+	}))
+	require.NoError(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo)))
 }
 
 func TestAnAttemptEndsAtAStallOrAtTheCutoff(t *testing.T) {

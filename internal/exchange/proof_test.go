@@ -11,6 +11,7 @@ import (
 	"net"
 	"net/http"
 	"net/http/httptest"
+	"net/http/httptrace"
 	"net/http/httputil"
 	"strings"
 	"sync/atomic"
@@ -241,7 +242,6 @@ func TestAMockCanPlayAFailureToConnect(t *testing.T) {
 		{x509.UnknownAuthorityError{}, fileverity.OutcomeNotRun, false},
 		{x509.HostnameError{Certificate: &x509.Certificate{}}, fileverity.OutcomeNotRun, false},
 		{x509.CertificateInvalidError{}, fileverity.OutcomeNotRun, false},
-		{alert(44), fileverity.OutcomeNotRun, false},
 		{alert(20), fileverity.OutcomeUnknown, true}, // bad_record_mac
 		{&net.OpError{Op: "local error", Err: tls.AlertError(42)}, fileverity.OutcomeUnknown, true},
 		{&net.OpError{Op: "read", Err: syscall.ECONNRESET}, fileverity.OutcomeUnknown, true},
@@ -249,6 +249,14 @@ func TestAMockCanPlayAFailureToConnect(t *testing.T) {
 		mock := NewMock(t, Answers(httpmock.NewErrorResponder(tc.err)), noRetries)
 		failure := assertProof(t, tc.outcome, mock.Client, detect(10), tc.err.Error())
 		assert.Equal(t, tc.retried, failure.Retryable(), tc.err)
+	}
+}
+
+func TestEveryAlertAboutACertificateIsFinal(t *testing.T) {
+	t.Parallel()
+	for _, number := range []tls.AlertError{40, 42, 43, 44, 45, 46, 48, 116} {
+		mock := NewMock(t, Answers(httpmock.NewErrorResponder(alert(number))), QuickRetries())
+		assert.Equal(t, 1, assertProof(t, fileverity.OutcomeNotRun, mock.Client, detect(10), number.Error()).Attempts)
 	}
 }
 
@@ -283,6 +291,26 @@ func TestARefusedClientCertificateIsTriedOnce(t *testing.T) {
 	}
 }
 
+func TestADumpOfTheRequestDoesNotHideARefusedCertificate(t *testing.T) {
+	t.Parallel()
+	srv := demandingServer(t, tls.VersionTLS13)
+	dumping := Intercept(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+		require.NoError(t, ErrorOf(httputil.DumpRequestOut(req, true)))
+		return next.RoundTrip(req)
+	})
+	assertProof(t, fileverity.OutcomeNotRun, NewClient(t, srv.URL, Trusting(srv), dumping), detect(10), "")
+}
+
+func TestAFailureOverTLSKeepsItsOwnReason(t *testing.T) {
+	t.Parallel()
+	srv := httptest.NewTLSServer(http.HandlerFunc(func(w http.ResponseWriter, _ *http.Request) {
+		_ = Hijack(w, "nonsense\r\n\r\n").Close()
+	}))
+	defer srv.Close()
+	failure := assertProof(t, fileverity.OutcomeUnknown, NewClient(t, srv.URL, Trusting(srv), noRetries), detect(10), "")
+	assert.ErrorContains(t, &failure, "malformed HTTP response")
+}
+
 func TestAnAlertDoesNotClearAnEarlierSend(t *testing.T) {
 	t.Parallel()
 	for _, version := range []uint16{tls.VersionTLS12, tls.VersionTLS13} {
@@ -305,4 +333,13 @@ func TestAnAlertDoesNotClearAnEarlierSend(t *testing.T) {
 		return nil, alert(42)
 	})
 	assertProof(t, fileverity.OutcomeUnknown, NewClient(t, srv.URL, noRetries, afterAnAnswer), detect(10), "after an answer")
+
+	srv.Inject(fvt.DropAfter())
+	beforeTheSecondSend := Intercept(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
+		sendSeen(next, req)
+		second, _ := net.Pipe()
+		httptrace.ContextClientTrace(req.Context()).GotConn(httptrace.GotConnInfo{Conn: second})
+		return nil, alert(42)
+	})
+	assertProof(t, fileverity.OutcomeUnknown, NewClient(t, srv.URL, noRetries, beforeTheSecondSend), detect(10), "on a second connection")
 }

@@ -82,6 +82,17 @@ func TestTLSSettingsReachAGivenTransport(t *testing.T) {
 	RequireRefused(t, err, "set TLS on that transport")
 }
 
+func TestALaterChangeToTLSSettingsDoesNotReachTheClient(t *testing.T) {
+	t.Parallel()
+	srv := newHTTP2Server(t, WriteAnalysis)
+	for _, given := range []http.RoundTripper{nil, &http.Transport{}} {
+		config := &tls.Config{}
+		client := NewClient(t, srv.URL, fileverity.WithTLSConfig(config), fileverity.WithHTTPClient(&http.Client{Transport: given}))
+		config.InsecureSkipVerify = true
+		assert.ErrorContains(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo)), "certificate")
+	}
+}
+
 func TestNoAttemptSeesWhatWasAddedToTheLast(t *testing.T) {
 	t.Parallel()
 	adding := RoundTripFunc(func(req *http.Request) (*http.Response, error) {
