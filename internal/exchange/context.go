@@ -40,7 +40,8 @@ func NeedsConnection(ctx context.Context) bool {
 // through middleware. net/http writes only a plain body together with the headers. For any other request it returns nil.
 func Unguard(req *http.Request) (*http.Request, error) {
 	a, ok := req.Context().Value(attemptKey{}).(*attempt)
-	if !ok || req.ContentLength <= 0 || req.ContentLength > smallStep || !a.outgoing.guarded.Swap(false) {
+	small := req.Body != nil && req.ContentLength > 0 && req.ContentLength <= smallStep
+	if !ok || !small || !a.outgoing.guarded.Swap(false) {
 		return nil, nil
 	}
 	defer req.Body.Close()
