@@ -6,24 +6,12 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
-	"math/bits"
 	"slices"
 	"sync"
 	"time"
 )
 
 const (
-	// There is a lane for each laneGap that a statement takes: 2 on loopback, where groups are cheaper
-	// than more statements, 10 at 2 ms, and 16 from 3.2 ms on, where a swap should not wait for a round trip.
-	minLanes = 2
-	maxLanes = 16
-	laneGap  = 200 * time.Microsecond
-	// refusedFor is how long the journal keeps to one lane after the server has refused a connection.
-	refusedFor = 5 * time.Second
-
-	// minPatience leaves an answer time for a second attempt, within the 5 s that it has to be stored.
-	minPatience = 2 * time.Second
-
 	// defaultIdle is how many connections database/sql keeps open by default. The journal keeps further ones itself,
 	// for spareFor after their last use. After maxHold it gives them back, so that the pool's own lifetimes apply.
 	defaultIdle = 2
@@ -34,11 +22,10 @@ const (
 // connections takes connections to PostgreSQL from the user's pool, and gets rid of those that a failover has left behind.
 type connections struct {
 	db *sql.DB
+	pace
 
 	mu              sync.Mutex
 	spare           []*connection
-	typical         time.Duration // a moving average of the time that a statement takes
-	refusedAt       time.Time
 	connectTimeouts int // in a row
 
 	dropping      sync.Mutex
@@ -52,24 +39,6 @@ type connection struct {
 }
 
 func (c *connections) whyNoConnection() error { return whyNoConnection(c.db) }
-
-func (c *connections) lanes() int {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	if time.Since(c.refusedAt) < refusedFor {
-		return 1
-	}
-	return min(max(int(c.typical/laneGap), minLanes), maxLanes)
-}
-
-// patience is how long to wait for an answer. A silent connection cannot be told from a slow one, so attempts get
-// 2, 4, 2, 8, 2, 4, 2, 16 s: a slow statement gets its time, and a database that is back is soon noticed.
-func (c *connections) patience(failures int) time.Duration {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	doublings := min(bits.TrailingZeros(uint(failures+1)), 3)
-	return min(max(minPatience, 3*c.typical)<<doublings, giveUpAfter)
-}
 
 func (c *connections) run(ctx context.Context, statement func(context.Context, *sql.Conn) error) error {
 	start := time.Now()
@@ -115,7 +84,7 @@ func (c *connections) connect(ctx context.Context) (*connection, error) {
 	case timedOut:
 		c.connectTimeouts++
 	default:
-		c.refusedAt = time.Now()
+		c.refused()
 	}
 	return conn, err
 }
@@ -161,7 +130,6 @@ func expired(ctx context.Context) bool {
 func (c *connections) attempt(ctx context.Context, conn *connection, failures int, statement func(context.Context, *sql.Conn) error) error {
 	limited, cancel := context.WithTimeout(ctx, c.patience(failures))
 	defer cancel()
-	start := time.Now()
 	interrupt := interrupterOf(conn.Conn)
 	done := make(chan error, 1)
 	go func() { done <- statement(limited, conn.Conn) }()
@@ -181,7 +149,6 @@ func (c *connections) attempt(ctx context.Context, conn *connection, failures in
 	case connectionLost(err):
 		go endSession(conn.Conn)
 	default:
-		c.timed(time.Since(start))
 		c.release(conn)
 		return withAdvice(err)
 	}
@@ -189,12 +156,6 @@ func (c *connections) attempt(ctx context.Context, conn *connection, failures in
 		c.dropIdle(conn.takenAt)
 	}
 	return withAdvice(err)
-}
-
-func (c *connections) timed(took time.Duration) {
-	c.mu.Lock()
-	defer c.mu.Unlock()
-	c.typical += (took - c.typical) / 8
 }
 
 // release keeps conn only while the pool has idle ones, so it never holds what the application is waiting for.

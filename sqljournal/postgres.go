@@ -13,7 +13,8 @@ import (
 var postgresSchema string
 
 // Postgres returns the first journal on db's search_path, and keeps to that one. If there is none, it creates the tables
-// in the current schema. Any number of processes may do so at once. Gets and swaps use 16 of db's connections at most.
+// in the current schema. Any number of processes may do so at once.
+// Gets and swaps use a quarter of the connections that the server allows, and 32 at most.
 func Postgres(ctx context.Context, db *sql.DB) (*Journal, error) {
 	if db == nil {
 		return nil, errNilDB
@@ -27,6 +28,7 @@ func Postgres(ctx context.Context, db *sql.DB) (*Journal, error) {
 		return nil, fmt.Errorf("sqljournal: opening the database: %w", err)
 	}
 	p.useSchema(at.schema)
+	p.shareOf(at.maxConnections)
 	return open(ctx, p, at.tablesExist, func() error {
 		// Statements sent together are one transaction. Without the lock, two that create a table at once collide.
 		const begin = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('fileverity_journal'));"
@@ -53,8 +55,9 @@ func (p *postgres) expand(query string) string { return p.dialect.Replace(query)
 
 // location is where the journal is, or is to be created.
 type location struct {
-	schema      string // quoted
-	tablesExist bool
+	schema         string // quoted
+	tablesExist    bool
+	maxConnections int
 }
 
 // locateStatement reads the search_path itself, since PostgreSQL passes over a schema that the user may not use.
@@ -69,12 +72,15 @@ WITH journals AS (
 journal AS (SELECT schema FROM journals ORDER BY has_schema_privilege(schema, 'USAGE') DESC, place LIMIT 1)
 SELECT coalesce((SELECT schema::regnamespace::text FROM journal), quote_ident(current_schema()), ''),
     EXISTS (SELECT FROM journal, pg_class WHERE relnamespace = schema AND relname = 'fileverity_journal_format'),
+    least(current_setting('max_connections')::int,
+        (SELECT nullif(rolconnlimit, -1) FROM pg_roles WHERE rolname = session_user),
+        (SELECT nullif(datconnlimit, -1) FROM pg_database WHERE datname = current_database())),
     current_setting('transaction_read_only')::boolean`
 
 func locate(ctx context.Context, conn *sql.Conn) (location, error) {
 	var at location
 	var readOnly bool
-	err := conn.QueryRowContext(ctx, locateStatement).Scan(&at.schema, &at.tablesExist, &readOnly)
+	err := conn.QueryRowContext(ctx, locateStatement).Scan(&at.schema, &at.tablesExist, &at.maxConnections, &readOnly)
 	switch {
 	case err != nil:
 		return at, err

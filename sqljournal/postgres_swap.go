@@ -4,6 +4,7 @@ import (
 	"context"
 	"database/sql"
 	"encoding/json"
+	"slices"
 	"time"
 
 	"github.com/fileverity/fileverity-go"
@@ -12,58 +13,54 @@ import (
 // reconnectPause keeps a lane from hammering a server that refuses it.
 const reconnectPause = 50 * time.Millisecond
 
-// swapStatement does a group of swaps. It returns the new revision of each entry that it wrote, and the others whole.
+// swapStatement does a group of swaps. It returns the entries as it found them, and a row of revision 0 for each that it wrote.
 //
 //   - One JSON parameter gives one plan for groups of every size, and LATERAL keeps that plan on the index.
 //   - Reading first keeps an answered intent from costing a write.
 //   - A locked row is skipped. Only an insert that is not yet committed can hold the group up, for lock_timeout.
-//   - The order keeps two groups from deadlocking.
 //   - The commit waits for the disk and for any synchronous standby, whatever the session says.
 const swapStatement = `
-WITH asked AS (
-    SELECT * FROM json_to_recordset($1::text::json)
-        AS asked (id text COLLATE "C", old bigint, resent boolean, revision bigint, name text, state text, first_used timestamptz, record text, answer text)
+WITH swaps AS (
+    SELECT asked.*, found.*
+    FROM json_to_recordset($1::text::json)
+        AS asked (key text COLLATE "C", old bigint, resent boolean, new bigint, new_name text, new_state text, new_time timestamptz, new_record text, new_answer text)
+    LEFT JOIN LATERAL (SELECT id, revision, name, state, first_used, record, answer FROM {journal} WHERE id = key LIMIT 1) AS found ON true
 ),
 written AS (
     INSERT INTO {journal} AS j (id, revision, name, state, first_used, record, answer)
-    SELECT id, revision, name, state, first_used, record, decode(answer, 'base64')
-    FROM asked, set_config('lock_timeout', '100ms', true)
+    SELECT key, new, new_name, new_state, new_time, new_record, decode(new_answer, 'base64') FROM swaps
     WHERE CASE
-        WHEN old = 0 AND (SELECT true FROM {journal} WHERE id = asked.id) IS NULL THEN true
-        WHEN old > 0 OR resent THEN (
-            SELECT true FROM {journal}
-            WHERE id = asked.id AND (revision = old OR resent AND revision = asked.revision)
-            FOR UPDATE SKIP LOCKED)
+        WHEN old = 0 AND id IS NULL THEN set_config('lock_timeout', '100ms', true) IS NOT NULL
+        WHEN revision = old OR revision = new AND resent
+            THEN (SELECT true FROM {journal} WHERE id = key AND revision = swaps.revision FOR UPDATE SKIP LOCKED)
     END
-    ORDER BY id
     ON CONFLICT (id) DO UPDATE
     SET (revision, name, state, first_used, record, answer) =
         (excluded.revision, excluded.name, excluded.state, excluded.first_used, excluded.record, excluded.answer)
-    WHERE j.revision = excluded.revision OR j.revision = (SELECT old FROM asked WHERE id = j.id)
-    RETURNING id, revision,
-        CASE WHEN current_setting('synchronous_commit') IN ('off', 'local') THEN set_config('synchronous_commit', 'on', true) END
+    WHERE j.revision = (SELECT revision FROM swaps WHERE key = j.id)
+    RETURNING id, CASE WHEN current_setting('synchronous_commit') IN ('off', 'local') THEN set_config('synchronous_commit', 'on', true) END
 )
-SELECT id, revision, '', '', '0001-01-01T00:00:00Z', '', NULL::bytea FROM written
+SELECT {entry} FROM swaps WHERE id IS NOT NULL
 UNION ALL
-SELECT j.* FROM asked, LATERAL (SELECT {entry} FROM {journal} WHERE id = asked.id LIMIT 1) AS j WHERE asked.id NOT IN (SELECT id FROM written)`
+SELECT id, 0, '', '', '0001-01-01T00:00:00Z', '', NULL FROM written`
 
 // readStatement is for a group of Gets alone, which so need no right to write.
 const readStatement = `
-SELECT j.* FROM json_to_recordset($1::text::json) AS asked (id text COLLATE "C"), LATERAL (SELECT {entry} FROM {journal} WHERE id = asked.id LIMIT 1) AS j`
+SELECT j.* FROM json_to_recordset($1::text::json) AS asked (key text COLLATE "C"), LATERAL (SELECT {entry} FROM {journal} WHERE id = key LIMIT 1) AS j`
 
 // askedSwap is a row of the statements' parameter.
 type askedSwap struct {
-	ID  string `json:"id"`
+	ID  string `json:"key"`
 	Old int64  `json:"old"`
 	// Resent has an entry written again if an earlier attempt stored it. A commit that was cancelled
 	// while it waited for a standby can be read, but is not yet durable.
 	Resent    bool                  `json:"resent,omitempty"`
-	Revision  int64                 `json:"revision"`
-	Name      string                `json:"name"`
-	State     fileverity.EntryState `json:"state"`
-	FirstUsed string                `json:"first_used"`
-	Record    string                `json:"record"`
-	Answer    []byte                `json:"answer"`
+	Revision  int64                 `json:"new"`
+	Name      string                `json:"new_name"`
+	State     fileverity.EntryState `json:"new_state"`
+	FirstUsed string                `json:"new_time"`
+	Record    string                `json:"new_record"`
+	Answer    []byte                `json:"new_answer"`
 }
 
 // get goes through the queue, which bounds the connections and replaces a silent one.
@@ -96,6 +93,7 @@ func (p *postgres) writeNext(q *queue) {
 	}
 	parameter, _ := json.Marshal(asked) // these types cannot fail
 	var entries []fileverity.JournalEntry
+	start := time.Now()
 	err = p.attempt(ctx, conn, failures, func(ctx context.Context, conn *sql.Conn) (err error) {
 		entries, err = queryEntries(ctx, conn, statement, string(parameter))
 		return err
@@ -104,17 +102,25 @@ func (p *postgres) writeNext(q *queue) {
 		q.fail(group, err, retrySwapFor(err))
 		return
 	}
+	p.timed(time.Since(start), slices.ContainsFunc(entries, marksWrite), q.underWay())
 	q.finish(group, storedBy(group, entries))
 }
 
-// storedBy fills in the entries that were written, of which the statement returns only the revision.
+func marksWrite(returned fileverity.JournalEntry) bool { return returned.Revision == 0 }
+
+// storedBy fills in the entries that were written, of which the statement returns only the ID.
 func storedBy(group []*swap, returned []fileverity.JournalEntry) map[string]fileverity.JournalEntry {
 	stored := make(map[string]fileverity.JournalEntry, len(group))
+	written := make(map[string]bool, len(group))
 	for _, entry := range returned {
-		stored[entry.ID] = entry
+		if marksWrite(entry) {
+			written[entry.ID] = true
+		} else {
+			stored[entry.ID] = entry
+		}
 	}
 	for _, s := range group {
-		if entry, found := stored[s.entry.ID]; found && entry.Revision == s.entry.Revision && entry.State == "" {
+		if written[s.entry.ID] {
 			stored[s.entry.ID] = s.entry
 		}
 	}

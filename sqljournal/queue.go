@@ -204,6 +204,13 @@ func (q *queue) take() (group []*swap) {
 	return group
 }
 
+// underWay counts the groups that were taken and have not ended.
+func (q *queue) underWay() int {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	return q.writing
+}
+
 // finish answers a group with what its entries hold now, by ID. A swap whose old revision is still stored
 // was not tried or met a lock, and goes again.
 func (q *queue) finish(group []*swap, stored map[string]fileverity.JournalEntry) {

@@ -1,0 +1,80 @@
+package sqljournal
+
+import (
+	"math/bits"
+	"sync"
+	"time"
+)
+
+const (
+	// There is a lane for each laneGap that a statement takes on an idle machine. That makes 2 on loopback, where
+	// groups are cheaper than more statements, and 16 at 2 ms, where a swap should not wait for another's round trip.
+	laneGap  = 125 * time.Microsecond
+	minLanes = 2
+	maxLanes = 32
+
+	// refusedFor is how long the journal keeps to one lane after the server has refused a connection.
+	refusedFor = 5 * time.Second
+
+	// minPatience leaves an answer time for a second attempt, within the 5 s that it has to be stored.
+	minPatience = 2 * time.Second
+)
+
+// pace learns how quick the database is, and so how many statements to run at once and how long to wait for one.
+type pace struct {
+	mu        sync.Mutex
+	laneLimit int
+	refusedAt time.Time
+	typical   time.Duration // a moving average
+	// The quickest recent statements show distance and disk, and not the load that more lanes would add to.
+	quickestRead, quickestWrite time.Duration
+}
+
+// shareOf leaves three quarters of the connections that the server allows to the application and its other replicas.
+func (p *pace) shareOf(serverLimit int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.laneLimit = min(serverLimit/4, maxLanes)
+}
+
+func (p *pace) refused() {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.refusedAt = time.Now()
+}
+
+// timed takes the time of a statement, and how many were under way as it ended.
+func (p *pace) timed(took time.Duration, wrote bool, underWay int) {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	p.typical += (took - p.typical) / 8
+	quickest := &p.quickestRead
+	if wrote {
+		quickest = &p.quickestWrite
+	}
+	if *quickest == 0 || took < *quickest {
+		*quickest = took
+	}
+	if underWay <= minLanes { // the journal's own load is not to blame, so the database may have moved away
+		*quickest += (took - *quickest) / 256
+	}
+}
+
+func (p *pace) lanes() int {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	if time.Since(p.refusedAt) < refusedFor {
+		return 1
+	}
+	useful := int(max(p.quickestRead, p.quickestWrite) / laneGap)
+	return max(min(useful, p.laneLimit), minLanes)
+}
+
+// patience is how long to wait for an answer. A silent connection cannot be told from a slow one, so attempts get
+// 2, 4, 2, 8, 2, 4, 2, 16 s: a slow statement gets its time, and a database that is back is soon noticed.
+func (p *pace) patience(failures int) time.Duration {
+	p.mu.Lock()
+	defer p.mu.Unlock()
+	doublings := min(bits.TrailingZeros(uint(failures+1)), 3)
+	return min(max(minPatience, 3*p.typical)<<doublings, giveUpAfter)
+}
