@@ -68,7 +68,7 @@ func (c conformance) keepsEntriesExactly() error {
 	entry := c.entry("exact", math.MaxInt64, fileverity.EntryAnswered)
 	entry.Name = `["hồ sơ 理赔 مطالبة 😀 ' \\ %", "` + strings.Repeat("n", 16<<10) + `"]`
 	entry.Answer = []byte("{\"b\": 12345678901234567890, \"a\":\"\\u0000\"}\x00\xff" + strings.Repeat(" ", 1<<20))
-	erased := c.entry("exact", 1, "erased")
+	erased := c.entry("exact", 1, fileverity.EntryErased)
 	erased.Name = ""
 	return errors.Join(
 		c.swapGives("an entry must come back exactly", 0, entry, entry),
@@ -127,7 +127,7 @@ func (c conformance) countIs(want int) error {
 
 func (c conformance) listsDoubts() error {
 	const writers, each = 12, 100 // more than a page, for a store that lists in pages
-	others := []fileverity.EntryState{fileverity.EntryOpen, fileverity.EntryAnswered, "erased"}
+	others := []fileverity.EntryState{fileverity.EntryOpen, fileverity.EntryAnswered, fileverity.EntryErased}
 	if err := inParallel(writers, func(writer int) (err error) {
 		state := fileverity.EntryInDoubt
 		if writer < len(others) {

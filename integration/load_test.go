@@ -5,6 +5,7 @@ package integration
 import (
 	"context"
 	"fmt"
+	"path/filepath"
 	"slices"
 	"strconv"
 	"testing"
@@ -90,11 +91,11 @@ func TestTheJournalKeepsFewConnectionsAndGivesThemBack(t *testing.T) {
 	db := connect(t, viaPgx, rig.PostgresURL(relay.Address))
 	journal := journalIn(t, db)
 	c := crowd.New(t, journal)
-	c.Run("", 24, 600)
+	c.Run("", 40, 800)
 	c.Do(500, 500, func(ctx context.Context, n int) error { return errorOf(journal.Get(ctx, idOf(strconv.Itoa(n)))) })
 	opened, peak := relay.Connections()
-	assert.LessOrEqual(t, peak, 16+2, "the journal's and the pool's idle ones")
-	assert.Less(t, opened, 50)
+	assert.LessOrEqual(t, peak, 100/4+2, "a quarter of max_connections, and the pool's idle ones")
+	assert.Less(t, opened, 75)
 	assert.Eventually(t, func() bool { return db.Stats().InUse == 0 }, 10*time.Second, 10*time.Millisecond)
 }
 
@@ -113,5 +114,40 @@ func TestTheApplicationGetsItsTurnOnASmallPool(t *testing.T) {
 			err = c.Call(ctx, n, fmt.Sprint(n, " ", i))
 		}
 		return err
+	})
+}
+
+func TestAFirstWriteThatLandsLateLeavesNoDoubt(t *testing.T) {
+	t.Parallel()
+	const intents = 100
+	postgres := rig.Started(t, rig.StartPostgres)
+	// In these modes a statement is one message, so the stall delivers it after its caller has left.
+	for driver, parameters := range map[string]string{viaPgx: "&default_query_exec_mode=exec", viaPq: "&binary_parameters=yes"} {
+		relay := startRelay(t, postgres.Address, 2*time.Millisecond)
+		db := connect(t, driver, newDatabase(t, postgres, relay.Address)+parameters)
+		c := crowd.New(t, journalIn(t, db))
+		c.Run("before ", 32, intents)
+		relay.Stall(3 * time.Second)
+		c.Do(intents, intents, func(_ context.Context, n int) error {
+			assert.ErrorIs(t, c.Call(within(t, 200*time.Millisecond), n, strconv.Itoa(n)), context.DeadlineExceeded)
+			return nil
+		})
+		assert.Eventually(t, func() bool {
+			return valueOf[int](t, db, "SELECT count(*) FROM fileverity_journal WHERE state = 'open'") == intents
+		}, 15*time.Second, 100*time.Millisecond, driver)
+		c.AssertPaidOnce(intents)
+	}
+}
+
+func TestASQLiteFileThatIsLockedForSecondsLeavesNoDoubt(t *testing.T) {
+	t.Parallel()
+	file := filepath.Join(t.TempDir(), "journal.db")
+	_, journal := mustOpen(t, file)
+	neighbour := crowd.Open(t, "sqlite", "file:"+file+"?_pragma=busy_timeout(30000)&_txlock=immediate")
+	c := crowd.New(t, journal)
+	runThrough(c, func() {
+		lock := hold(t, neighbour, "SELECT 1")
+		time.AfterFunc(3*time.Second, func() { _ = lock.Rollback() })
+		assert.ErrorIs(t, c.Call(within(t, 100*time.Millisecond), 0, "left early"), context.DeadlineExceeded)
 	})
 }

@@ -12,7 +12,6 @@ import (
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
 
-	"github.com/fileverity/fileverity-go"
 	"github.com/fileverity/fileverity-go/integration/internal/crowd"
 	"github.com/fileverity/fileverity-go/internal/rig"
 	"github.com/fileverity/fileverity-go/sqljournal"
@@ -119,7 +118,7 @@ func TestAnExhaustedPoolIsNamed(t *testing.T) {
 		db.SetMaxOpenConns(1)
 		c := crowd.New(t, journal)
 		taken := hold(t, db, "SELECT 1")
-		err := c.Call(t.Context(), 0, "0", fileverity.WithAttemptTimeout(200*time.Millisecond))
+		err := c.Call(within(t, 200*time.Millisecond), 0, "0")
 		assert.ErrorIs(t, err, context.DeadlineExceeded)
 		assert.ErrorContains(t, err, "SetMaxOpenConns")
 		assert.ErrorContains(t, errorOf(journal.Get(within(t, 200*time.Millisecond), "a")), "SetMaxOpenConns")
@@ -130,7 +129,7 @@ func TestAnExhaustedPoolIsNamed(t *testing.T) {
 	db := connect(t, viaPgxpool, rig.Started(t, rig.StartPostgres).URL+"&pool_max_conns=1")
 	c := crowd.New(t, journalIn(t, db))
 	defer hold(t, db, "SELECT 1").Rollback() //nolint:errcheck // the server goes next
-	assert.ErrorContains(t, c.Call(t.Context(), 0, "0", fileverity.WithAttemptTimeout(200*time.Millisecond)), "pool_max_conns")
+	assert.ErrorContains(t, c.Call(within(t, 200*time.Millisecond), 0, "0"), "pool_max_conns")
 }
 
 func TestAUserWhoMayOnlyReadCanLookEntriesUp(t *testing.T) {

@@ -128,7 +128,8 @@ func TestPruningKeepsDoubtsErasuresAndYoungEntries(t *testing.T) {
 		srv.Inject(fvt.DropAfter())
 		require.Error(t, create("in doubt"))
 		require.NoError(t, create("old"))
-		require.NoError(t, errorOf(journal.Swap(t.Context(), 0, entryOf(idOf("erased"), 1, "erased"))))
+		require.NoError(t, create("erased"))
+		require.NoError(t, client.EraseIntent(t.Context(), "erased"))
 		time.Sleep(5 * time.Millisecond)
 		cutoff := time.Now().In(time.FixedZone("", -8*3600))
 		require.NoError(t, create("young"))
@@ -137,7 +138,7 @@ func TestPruningKeepsDoubtsErasuresAndYoungEntries(t *testing.T) {
 		require.NoError(t, err)
 		assert.EqualValues(t, 1, pruned)
 		for name, want := range map[string]fileverity.EntryState{
-			"in doubt": fileverity.EntryInDoubt, "old": "", "erased": "erased", "young": fileverity.EntryAnswered,
+			"in doubt": fileverity.EntryInDoubt, "old": "", "erased": fileverity.EntryErased, "young": fileverity.EntryAnswered,
 		} {
 			entry, err := journal.Get(t.Context(), idOf(name))
 			require.NoError(t, err)
@@ -175,4 +176,13 @@ func TestADoubtOutlivesACrashWhereCommitsAreAsynchronous(t *testing.T) {
 	entry, err := journal.Get(t.Context(), idOf("a"))
 	require.NoError(t, err)
 	assert.Equal(t, fileverity.EntryInDoubt, entry.State)
+}
+
+func TestAWriteThatSQLiteDropsIsAnError(t *testing.T) {
+	db, journal := mustOpen(t, filepath.Join(t.TempDir(), "journal.db"))
+	execute(t, db, "CREATE TRIGGER lose BEFORE INSERT ON fileverity_journal BEGIN SELECT RAISE(IGNORE); END")
+	srv := newServer(t)
+	_, err := srv.Client(fileverity.WithJournal(journal)).CreateAnalysis(t.Context(), photo, fileverity.WithIntent("a"))
+	assert.ErrorContains(t, err, "dropped a write")
+	assert.Empty(t, srv.Requests())
 }

@@ -43,7 +43,7 @@ func TestAFailoverThatLeavesConnectionsSilent(t *testing.T) {
 	for _, setUp := range []struct {
 		driver, parameters string
 		pool               int
-	}{{viaPgx, "", 0}, {viaPgx, "", 8}, {viaPq, "", 0}, {viaPq, "", 8}, {viaPgxpool, "&pool_max_conns=40", 0}} {
+	}{{viaPgx, "", 0}, {viaPgx, "", 8}, {viaPq, "", 0}, {viaPq, "", 8}, {viaPgxpool, "&pool_max_conns=60", 0}} {
 		t.Run(fmt.Sprint(setUp.driver, " with a limit of ", setUp.pool), func(t *testing.T) {
 			relay := startRelay(t, postgres.Address, 4*time.Millisecond)
 			db := connect(t, setUp.driver, newDatabase(t, postgres, relay.Address)+setUp.parameters)
@@ -183,7 +183,10 @@ func TestNothingIsSentBeforeASynchronousStandbyHasTheDoubt(t *testing.T) {
 func TestAServerWithFewConnectionsLeftFailsNoCall(t *testing.T) {
 	t.Parallel()
 	postgres := rig.Started(t, rig.StartPostgres)
-	execute(t, connect(t, viaPgx, postgres.URL), "CREATE USER app CONNECTION LIMIT 3; GRANT CREATE ON SCHEMA public TO app")
+	admin := connect(t, viaPgx, postgres.URL)
+	execute(t, admin, "CREATE USER app; GRANT CREATE ON SCHEMA public TO app")
 	url := strings.Replace(rig.PostgresURL(startRelay(t, postgres.Address, 4*time.Millisecond).Address), "test@", "app@", 1)
-	runThrough(crowd.New(t, journalIn(t, connect(t, viaPgx, url))), func() {})
+	journal := journalIn(t, connect(t, viaPgx, url))
+	execute(t, admin, "ALTER USER app CONNECTION LIMIT 3")
+	runThrough(crowd.New(t, journal), func() {})
 }

@@ -17,6 +17,8 @@ const (
 	defaultIdle = 2
 	spareFor    = time.Second
 	maxHold     = time.Minute
+
+	maxConnectWait = 8 * time.Second
 )
 
 // connections takes connections to PostgreSQL from the user's pool, and gets rid of those that a failover has left behind.
@@ -41,12 +43,15 @@ type connection struct {
 func (c *connections) whyNoConnection() error { return whyNoConnection(c.db) }
 
 func (c *connections) run(ctx context.Context, statement func(context.Context, *sql.Conn) error) error {
+	if err := ctx.Err(); err != nil {
+		return err
+	}
 	start := time.Now()
 	for failures := 0; ; failures++ {
 		conn, err := c.connect(ctx)
 		retryFor := retryConnectFor(err)
 		if err == nil {
-			err = c.attempt(ctx, conn, failures, statement)
+			err = c.attempt(ctx, conn, c.patience(failures), statement)
 			retryFor = retryStatementFor(err)
 		}
 		if err == nil || time.Since(start) >= retryFor {
@@ -71,9 +76,12 @@ func (c *connections) connect(ctx context.Context) (*connection, error) {
 	}
 
 	start := time.Now()
-	conn, err := c.fromPool(ctx, c.patience(timeouts))
+	conn, err := c.fromPool(ctx, min(c.patience(timeouts), maxConnectWait))
+	if err != nil && ctx.Err() != nil {
+		return nil, err
+	}
 	timedOut := errors.Is(err, errNoConnection)
-	if timedOut && ctx.Err() == nil {
+	if timedOut {
 		c.dropIdle(start) // pgx pings an idle connection before it gives it out, so a silent one hangs here
 	}
 	c.mu.Lock()
@@ -126,9 +134,9 @@ func expired(ctx context.Context) bool {
 	return ctx.Err() != nil || !time.Now().Before(deadline)
 }
 
-// attempt runs a statement once, and then releases or discards conn. It returns once its patience is over, even if the driver does not.
-func (c *connections) attempt(ctx context.Context, conn *connection, failures int, statement func(context.Context, *sql.Conn) error) error {
-	limited, cancel := context.WithTimeout(ctx, c.patience(failures))
+// attempt runs a statement once, and then releases or discards conn. It returns after limit, even if the driver does not.
+func (c *connections) attempt(ctx context.Context, conn *connection, limit time.Duration, statement func(context.Context, *sql.Conn) error) error {
+	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
 	interrupt := interrupterOf(conn.Conn)
 	done := make(chan error, 1)

@@ -40,6 +40,8 @@ type store interface {
 	writer
 	// run repeats a statement until the database takes it. It may return while an attempt that it gave up still runs.
 	run(ctx context.Context, statement func(context.Context, *sql.Conn) error) error
+	// change runs a statement that writes, and returns how many rows it changed.
+	change(ctx context.Context, statement string, args ...any) (int64, error)
 	// expand fills in {journal}, {format} and {entry}, and puts placeholders in the database's form.
 	expand(query string) string
 	get(ctx context.Context, q *queue, id string) (fileverity.JournalEntry, error)
@@ -97,7 +99,7 @@ func (j *Journal) Prune(ctx context.Context, before time.Time) (pruned int64, er
 		if err != nil || !last.Valid {
 			return pruned, err
 		}
-		deleted, err := execute(ctx, j.store, j.store.expand(remove), after, last.String, formatTime(before))
+		deleted, err := j.store.change(ctx, j.store.expand(remove), after, last.String, formatTime(before))
 		if err != nil {
 			return pruned, err
 		}

@@ -32,7 +32,7 @@ func Postgres(ctx context.Context, db *sql.DB) (*Journal, error) {
 	return open(ctx, p, at.tablesExist, func() error {
 		// Statements sent together are one transaction. Without the lock, two that create a table at once collide.
 		const begin = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('fileverity_journal'));"
-		_, err := execute(ctx, p, begin+"SET LOCAL search_path = "+at.schema+";"+postgresSchema)
+		_, err := p.change(ctx, begin+"SET LOCAL search_path = "+at.schema+";"+postgresSchema)
 		return err
 	})
 }
@@ -52,6 +52,12 @@ func (p *postgres) useSchema(schema string) {
 }
 
 func (p *postgres) expand(query string) string { return p.dialect.Replace(query) }
+
+func (p *postgres) change(ctx context.Context, statement string, args ...any) (int64, error) {
+	return resultOf(ctx, p, func(ctx context.Context, conn *sql.Conn) (int64, error) {
+		return rowsAffected(conn.ExecContext(ctx, statement, args...))
+	})
+}
 
 // location is where the journal is, or is to be created.
 type location struct {

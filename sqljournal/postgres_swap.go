@@ -10,12 +10,17 @@ import (
 	"github.com/fileverity/fileverity-go"
 )
 
-// reconnectPause keeps a lane from hammering a server that refuses it.
-const reconnectPause = 50 * time.Millisecond
+const (
+	// reconnectPause keeps a lane from hammering a server that refuses it.
+	reconnectPause = 50 * time.Millisecond
+	// timePerByte gives a large answer a second more for each megabyte.
+	timePerByte = time.Microsecond
+)
 
 // swapStatement does a group of swaps. It returns the entries as it found them, and a row of revision 0 for each that it wrote.
 //
 //   - One JSON parameter gives one plan for groups of every size, and LATERAL keeps that plan on the index.
+//     The answers are joined in the second parameter, since large ones are slow to parse.
 //   - Reading first keeps an answered intent from costing a write.
 //   - A locked row is skipped. Only an insert that is not yet committed can hold the group up, for lock_timeout.
 //   - The commit waits for the disk and for any synchronous standby, whatever the session says.
@@ -23,14 +28,16 @@ const swapStatement = `
 WITH swaps AS (
     SELECT asked.*, found.*
     FROM json_to_recordset($1::text::json)
-        AS asked (key text COLLATE "C", old bigint, resent boolean, new bigint, new_name text, new_state text, new_time timestamptz, new_record text, new_answer text)
+        AS asked (key text COLLATE "C", old bigint, resent boolean,
+            new bigint, new_name text, new_state text, new_time text, new_record text, answer_start int, answer_length int)
     LEFT JOIN LATERAL (SELECT id, revision, name, state, first_used, record, answer FROM {journal} WHERE id = key LIMIT 1) AS found ON true
 ),
 written AS (
     INSERT INTO {journal} AS j (id, revision, name, state, first_used, record, answer)
-    SELECT key, new, new_name, new_state, new_time, new_record, decode(new_answer, 'base64') FROM swaps
+    SELECT key, new, new_name, new_state, new_time::timestamptz, new_record, substring($2::bytea FROM answer_start FOR answer_length)
+    FROM swaps
     WHERE CASE
-        WHEN old = 0 AND id IS NULL THEN set_config('lock_timeout', '100ms', true) IS NOT NULL
+        WHEN old = 0 AND id IS NULL THEN set_config('lock_timeout', '5ms', true) IS NOT NULL
         WHEN revision = old OR revision = new AND resent
             THEN (SELECT true FROM {journal} WHERE id = key AND revision = swaps.revision FOR UPDATE SKIP LOCKED)
     END
@@ -48,19 +55,20 @@ SELECT id, 0, '', '', '0001-01-01T00:00:00Z', '', NULL FROM written`
 const readStatement = `
 SELECT j.* FROM json_to_recordset($1::text::json) AS asked (key text COLLATE "C"), LATERAL (SELECT {entry} FROM {journal} WHERE id = key LIMIT 1) AS j`
 
-// askedSwap is a row of the statements' parameter.
+// askedSwap is a row of the statements' first parameter.
 type askedSwap struct {
 	ID  string `json:"key"`
 	Old int64  `json:"old"`
 	// Resent has an entry written again if an earlier attempt stored it. A commit that was cancelled
 	// while it waited for a standby can be read, but is not yet durable.
-	Resent    bool                  `json:"resent,omitempty"`
-	Revision  int64                 `json:"new"`
-	Name      string                `json:"new_name"`
-	State     fileverity.EntryState `json:"new_state"`
-	FirstUsed string                `json:"new_time"`
-	Record    string                `json:"new_record"`
-	Answer    []byte                `json:"new_answer"`
+	Resent       bool                  `json:"resent,omitempty"`
+	Revision     int64                 `json:"new"`
+	Name         string                `json:"new_name"`
+	State        fileverity.EntryState `json:"new_state"`
+	FirstUsed    string                `json:"new_time"`
+	Record       string                `json:"new_record"`
+	AnswerStart  int                   `json:"answer_start"`            // from 1
+	AnswerLength int                   `json:"answer_length,omitempty"` // without it, the answer is NULL
 }
 
 // get goes through the queue, which bounds the connections and replaces a silent one.
@@ -82,20 +90,17 @@ func (p *postgres) writeNext(q *queue) {
 		return
 	}
 
-	statement, asked, failures := p.readStatement, make([]askedSwap, len(group)), 0
-	for i, s := range group {
-		e := s.entry
-		asked[i] = askedSwap{e.ID, s.old, s.failures > 0, e.Revision, e.Name, e.State, formatTime(e.FirstUsed), string(e.Record), e.Answer}
+	statement, args := p.statementFor(group)
+	failures, size := 0, 0
+	for _, s := range group {
 		failures = max(failures, s.failures)
-		if s.old != onlyRead {
-			statement = p.swapStatement
-		}
+		size += len(s.entry.Answer)
 	}
-	parameter, _ := json.Marshal(asked) // these types cannot fail
+	limit := p.patience(failures) + time.Duration(size)*timePerByte
 	var entries []fileverity.JournalEntry
 	start := time.Now()
-	err = p.attempt(ctx, conn, failures, func(ctx context.Context, conn *sql.Conn) (err error) {
-		entries, err = queryEntries(ctx, conn, statement, string(parameter))
+	err = p.attempt(ctx, conn, limit, func(ctx context.Context, conn *sql.Conn) (err error) {
+		entries, err = queryEntries(ctx, conn, statement, args...)
 		return err
 	})
 	if err != nil {
@@ -104,6 +109,27 @@ func (p *postgres) writeNext(q *queue) {
 	}
 	p.timed(time.Since(start), slices.ContainsFunc(entries, marksWrite), q.underWay())
 	q.finish(group, storedBy(group, entries))
+}
+
+func (p *postgres) statementFor(group []*swap) (statement string, args []any) {
+	asked := make([]askedSwap, len(group))
+	answers := []byte{}
+	onlyReads := true
+	for i, s := range group {
+		e := s.entry
+		asked[i] = askedSwap{
+			ID: e.ID, Old: s.old, Resent: s.failures > 0,
+			Revision: e.Revision, Name: e.Name, State: e.State, FirstUsed: formatTime(e.FirstUsed), Record: string(e.Record),
+			AnswerStart: len(answers) + 1, AnswerLength: len(e.Answer),
+		}
+		answers = append(answers, e.Answer...)
+		onlyReads = onlyReads && s.old == onlyRead
+	}
+	encoded, _ := json.Marshal(asked) // these types cannot fail
+	if onlyReads {
+		return p.readStatement, []any{string(encoded)}
+	}
+	return p.swapStatement, []any{string(encoded), answers}
 }
 
 func marksWrite(returned fileverity.JournalEntry) bool { return returned.Revision == 0 }

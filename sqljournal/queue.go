@@ -22,7 +22,7 @@ const (
 	onlyRead = -1
 )
 
-var errRowLocked = errors.New("another transaction holds a lock on the intent's row")
+var errRowLocked = errors.New("another transaction holds a lock on the intent's row, or a trigger drops the write")
 
 // writer is a database as the queue sees it.
 type writer interface {
@@ -300,5 +300,5 @@ func (q *queue) reopen(r *row) {
 	}
 }
 
-// pauseAfter is random, up to 2 ms after one failure, 4 ms after two, and 128 ms at most.
-func pauseAfter(failures int) time.Duration { return rand.N(time.Millisecond << min(failures, 7)) }
+// pauseAfter is random, up to 2 ms after one failure, 4 ms after two, and 512 ms at most.
+func pauseAfter(failures int) time.Duration { return rand.N(time.Millisecond << min(failures, 9)) }

@@ -31,11 +31,8 @@ func SQLite(ctx context.Context, db *sql.DB) (*Journal, error) {
 		return nil, fmt.Errorf("sqljournal: looking for the journal's tables: %w", err)
 	}
 	return open(ctx, s, tables == 2, func() error {
-		return s.run(ctx, func(ctx context.Context, conn *sql.Conn) error {
-			t := transaction{conn: conn}
-			_, err := t.exec(ctx, sqliteSchema)
-			return t.end(ctx, err)
-		})
+		_, err := s.change(ctx, sqliteSchema)
+		return err
 	})
 }
 
@@ -88,6 +85,14 @@ func (s sqlite) run(ctx context.Context, statement func(context.Context, *sql.Co
 	}
 	defer conn.Close()
 	return whileLocked(ctx, func() error { return statement(ctx, conn) })
+}
+
+func (s sqlite) change(ctx context.Context, statement string, args ...any) (int64, error) {
+	return resultOf(ctx, s, func(ctx context.Context, conn *sql.Conn) (int64, error) {
+		t := transaction{conn: conn}
+		rows, err := t.exec(ctx, statement, args...)
+		return rows, t.end(ctx, err)
+	})
 }
 
 // whileLocked waits for other writers. SQLite's own busy timeout would have to be set on each connection,
@@ -151,6 +156,10 @@ func (s sqlite) writeNext(q *queue) {
 	q.finish(group, stored)
 }
 
+// A commit must outlive a power cut: some drivers lower synchronous, and on macOS only fullfsync reaches the disk.
+// Without secure_delete, what was erased stays readable in the file's free space.
+const beginSQLite = "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; PRAGMA secure_delete = ON; BEGIN IMMEDIATE"
+
 // transaction takes the write lock at its first write. A *sql.Tx cannot ask for that lock as it begins.
 type transaction struct {
 	conn  *sql.Conn
@@ -170,14 +179,17 @@ func (t *transaction) swap(ctx context.Context, old int64, e fileverity.JournalE
 	if err != nil || written > 0 {
 		return e, err
 	}
-	return getSQLite(ctx, t.conn, e.ID)
+	stored, err := getSQLite(ctx, t.conn, e.ID)
+	if err == nil && stored.Revision == old {
+		return stored, errors.New("the database dropped a write that it should have made: a trigger or the driver is at fault")
+	}
+	return stored, err
 }
 
 func (t *transaction) exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {
 	if !t.begun {
 		t.begun = true
-		// A commit must outlive a power cut. Some drivers lower synchronous, and on macOS only fullfsync reaches the disk.
-		if _, err := t.conn.ExecContext(ctx, "PRAGMA synchronous = FULL; PRAGMA fullfsync = ON; BEGIN IMMEDIATE"); err != nil {
+		if _, err := t.conn.ExecContext(ctx, beginSQLite); err != nil {
 			return 0, err
 		}
 	}

@@ -38,13 +38,6 @@ func queryValue[T any](ctx context.Context, s store, query string, args ...any) 
 	})
 }
 
-// execute returns how many rows the statement changed.
-func execute(ctx context.Context, s store, statement string, args ...any) (int64, error) {
-	return resultOf(ctx, s, func(ctx context.Context, conn *sql.Conn) (int64, error) {
-		return rowsAffected(conn.ExecContext(ctx, statement, args...))
-	})
-}
-
 func rowsAffected(result sql.Result, err error) (int64, error) {
 	if err != nil {
 		return 0, err

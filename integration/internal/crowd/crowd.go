@@ -36,9 +36,9 @@ func New(t *testing.T, journals ...fileverity.Journal) *Crowd {
 }
 
 // Call asks for the named intent's analysis, through the client whose turn it is, and checks that it gets that one.
-func (c *Crowd) Call(ctx context.Context, turn int, name string, opts ...fileverity.CallOption) error {
+func (c *Crowd) Call(ctx context.Context, turn int, name string) error {
 	params := fileverity.CreateAnalysisParams{Model: name, File: "file_1"}
-	analysis, err := c.Clients[turn%len(c.Clients)].CreateAnalysis(ctx, params, append(opts, fileverity.WithIntent(name))...)
+	analysis, err := c.Clients[turn%len(c.Clients)].CreateAnalysis(ctx, params, fileverity.WithIntent(name))
 	if err == nil && analysis.Model != name {
 		return fmt.Errorf("intent %s got the answer of %s", name, analysis.Model)
 	}

@@ -1,9 +1,15 @@
 package crowd
 
 import (
+	"bytes"
+	"context"
 	"database/sql"
+	"os"
 	"path/filepath"
+	"strconv"
+	"strings"
 	"testing"
+	"time"
 
 	"github.com/stretchr/testify/assert"
 	"github.com/stretchr/testify/require"
@@ -39,6 +45,8 @@ func CheckSQLite(t *testing.T, driver string) {
 		assert.Equal(t, want, got, pragma)
 	}
 
+	checkErasure(t, driver)
+
 	for _, source := range []string{"", "file:", ":memory:", "file:a?mode=memory&cache=shared"} {
 		_, err := sqljournal.SQLite(t.Context(), Open(t, driver, source))
 		assert.ErrorContains(t, err, "name a file", "the source %q", source)
@@ -47,4 +55,25 @@ func CheckSQLite(t *testing.T, driver string) {
 	unnamed.SetMaxOpenConns(1)
 	_, err := sqljournal.SQLite(t.Context(), unnamed)
 	assert.ErrorContains(t, err, "name a file", "on a single connection")
+}
+
+// checkErasure searches the closed file for the names and answers of erased intents.
+func checkErasure(t *testing.T, driver string) {
+	const intents, secret = 200, "a private matter "
+	file := filepath.Join(t.TempDir(), "journal.db")
+	db := Open(t, driver, file)
+	journal, err := sqljournal.SQLite(t.Context(), db)
+	require.NoError(t, err)
+	c := New(t, journal)
+	c.Server.SetAnalysisResult(`{"findings":"` + strings.Repeat(secret, 500) + `"}`)
+	c.Run(secret, 8, intents)
+	c.Do(8, intents, func(ctx context.Context, n int) error { return c.Clients[0].EraseIntent(ctx, secret+strconv.Itoa(n)) })
+	require.Eventually(t, func() bool { return db.Stats().InUse == 0 }, time.Minute, time.Millisecond)
+	require.NoError(t, db.Close())
+
+	content, err := os.ReadFile(file)
+	require.NoError(t, err)
+	assert.GreaterOrEqual(t, bytes.Count(content, []byte(fileverity.EntryErased)), intents)
+	// It was there 100,000 times. SQLite may leave a fragment behind when it rearranges a page.
+	assert.Less(t, bytes.Count(content, []byte(secret)), 1000)
 }
