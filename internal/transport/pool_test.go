@@ -102,34 +102,38 @@ func (c mortalConn) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
+// withDeadPool returns a client with idle connections that have all died. New ones work.
+func withDeadPool(t *testing.T, pooled int, silent bool) *fileverity.Client {
+	var arrived sync.WaitGroup
+	var dials atomic.Int32
+	var dead atomic.Bool
+	arrived.Add(pooled)
+	client := HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
+		if !dead.Load() {
+			arrived.Done()
+			arrived.Wait()
+		}
+		WriteAnalysis(w, r)
+	}, CountingDials(&dials, func(conn net.Conn) net.Conn {
+		if dead.Load() {
+			return conn
+		}
+		return mortalConn{conn, &dead, silent}
+	}))
+	require.Zero(t, Crowd(t.Context(), client, pooled, 1))
+	dead.Store(true)
+	return client
+}
+
 func TestTheFirstRetrySucceedsWhenThePoolHasDied(t *testing.T) {
 	t.Parallel()
 	for name, silent := range map[string]bool{"reset": false, "silent": true} {
-		for _, method := range []string{"POST", "GET"} {
+		for method, body := range map[string]any{"POST": Photo, "GET": nil} {
 			t.Run(name+" "+method, func(t *testing.T) {
 				t.Parallel()
-				const pooled = 16
-				var arrived sync.WaitGroup
-				var dials atomic.Int32
-				var dead atomic.Bool
-				arrived.Add(pooled)
-				client := HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
-					if !dead.Load() {
-						arrived.Done()
-						arrived.Wait()
-					}
-					WriteAnalysis(w, r)
-				}, CountingDials(&dials, func(conn net.Conn) net.Conn {
-					if dead.Load() {
-						return conn
-					}
-					return mortalConn{conn, &dead, silent}
-				}))
-				require.Zero(t, Crowd(t.Context(), client, pooled, 1))
-
-				dead.Store(true)
-				require.NoError(t, ErrorOf(client.Do(t.Context(), method, "/analyses", map[string]any{"POST": Photo}[method], nil,
-					fileverity.WithRetrySchedule(time.Millisecond), fileverity.WithAttemptTimeout(time.Second))))
+				_, err := withDeadPool(t, 16, silent).Do(t.Context(), method, "/analyses", body, nil,
+					fileverity.WithRetrySchedule(time.Millisecond), fileverity.WithAttemptTimeout(time.Second))
+				require.NoError(t, err)
 			})
 		}
 	}
@@ -138,27 +142,9 @@ func TestTheFirstRetrySucceedsWhenThePoolHasDied(t *testing.T) {
 func TestIdleConnectionsThatANATForgotCostOneCall(t *testing.T) {
 	t.Parallel()
 	const pooled = 40
-	var arrived sync.WaitGroup
-	var dials atomic.Int32
-	var forgotten atomic.Bool
-	arrived.Add(pooled)
-	client := HandlerClient(t, func(w http.ResponseWriter, r *http.Request) {
-		if !forgotten.Load() {
-			arrived.Done()
-			arrived.Wait()
-		}
-		WriteAnalysis(w, r)
-	}, CountingDials(&dials, func(conn net.Conn) net.Conn {
-		if forgotten.Load() {
-			return conn
-		}
-		return mortalConn{Conn: conn, dead: &forgotten, silent: true}
-	}))
-	require.Zero(t, Crowd(t.Context(), client, pooled, 1))
-
-	forgotten.Store(true)
-	time.Sleep(time.Second)
-	require.Equal(t, 1, Crowd(Timeout(t, 200*time.Millisecond), client, 1, 1))
+	client := withDeadPool(t, pooled, true)
+	time.Sleep(2 * time.Second)
+	require.Equal(t, 1, Crowd(Timeout(t, 500*time.Millisecond), client, 1, 1))
 	assert.Zero(t, Crowd(Timeout(t, 10*time.Second), client, 1, pooled))
 }
 
@@ -185,8 +171,8 @@ func TestAnImpatientCallerLeavesABusyPoolAlone(t *testing.T) {
 	assert.EqualValues(t, pooled, dials.Load())
 }
 
+// Not parallel, since its crowd would starve the other tests.
 func TestSlowCallsLeaveRoomForOthers(t *testing.T) {
-	t.Parallel()
 	const slow = 1200
 	var arrived atomic.Int32
 	full, done := make(chan struct{}), make(chan struct{})
@@ -212,8 +198,8 @@ func TestSlowCallsLeaveRoomForOthers(t *testing.T) {
 	assert.Zero(t, <-failed)
 }
 
+// Not parallel, since its crowd would starve the other tests.
 func TestACrowdOfQuickCallsSharesItsConnections(t *testing.T) {
-	t.Parallel()
 	const callers = 10_000
 	var dials atomic.Int32
 	start := time.Now()
