@@ -129,7 +129,7 @@ func (c *Caller) Refused(now time.Time, retryAfter time.Duration) (free bool, fa
 	}
 	c.refusals++
 	c.announced = false
-	c.patience = 8 * (c.Schedule + retryAfter) // 112 s by default, which outlasts a window of a minute
+	c.patience = 16 * (c.Schedule + retryAfter) // 224 s by default, which outlasts a few windows of a minute
 
 	alone := k.calls == 1 && k.lastSuccess.Equal(c.successBeforeJoining)
 	// Slow work or a full window may have allowed no success yet. Only a call with time to spare waits to see.

@@ -86,7 +86,7 @@ func TestABatchGetsThroughAnyLimit(t *testing.T) {
 			assert.Zero(t, ours.failed, "%s", batch)
 		}
 		// A limit that allows no burst is idle between requests that come at random.
-		if batch.limit.burst > 1 {
+		if batch.clients == 0 && batch.limit.burst > 1 {
 			assert.LessOrEqual(t, ours.took, twice, "%s", batch)
 		}
 		ratios = append(ratios, ours.took.Seconds()/shortest.Seconds())

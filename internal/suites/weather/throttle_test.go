@@ -61,10 +61,10 @@ func TestACallThatIsAlwaysRefusedEnds(t *testing.T) {
 		assert.Equal(t, 1, r.failed)
 		assert.Equal(t, 41, FailureOf(t, r.calls[0].err).Attempts)
 	})
-	t.Run("after about two minutes, if none does", func(t *testing.T) {
+	t.Run("after about four minutes, if none does", func(t *testing.T) {
 		r := condition{weather: weather{random429: 1}, calls: steady(500, time.Second, 0)}.run(t, sdk)
 		assert.Equal(t, 500, r.failed)
-		assert.Less(t, r.took, 150*time.Second)
+		assert.Less(t, r.took, 5*time.Minute)
 		assert.Less(t, r.requestsPerCall(), 6.0)
 	})
 	t.Run("on its schedule, if none does and its deadline is near", func(t *testing.T) {
