@@ -141,3 +141,16 @@ func TestAnAnalysisOfRelease010ThatFailedCanBeReleased(t *testing.T) {
 	f.runWith(exitAllSucceeded, "-release")
 	assert.Len(t, f.srv.Charges(), 9)
 }
+
+func TestAReleasedDoubtOfAFileThatIsGoneCanBeEnded(t *testing.T) {
+	for _, name := range []string{"0.1.0-killed", "0.2.0-killed"} {
+		f := resuming(t, name)
+		f.remove("lost.txt")
+		assert.Contains(t, f.run(exitSomeFailed), "put it back", name)
+		f.age(twoDays)
+		assert.Contains(t, f.run(exitSomeFailed), `unknown "lost.txt"`, name)
+		assert.Contains(t, f.runWith(exitSomeFailed, "-release"), "later runs leave it out", name)
+		f.runWith(exitAllSucceeded)
+		assert.Len(t, f.srv.Charges(), len(releasedFiles), name)
+	}
+}

@@ -100,7 +100,10 @@ func (p program) checkFolder(interrupts check.Interrupts, opts options, tally *r
 	}
 	defer func() { err = errors.Join(err, batch.Results.Close()) }()
 	if batch.Model != batch.Results.FirstModel() {
-		tally.Say(fmt.Sprintf("Only files that have not been sent yet go to the model %q.", batch.Model))
+		tally.Say(fmt.Sprintf("Only files that have not been sent yet, or are released, go to the model %q.", batch.Model))
+		if batch.KeepsImageModel() {
+			tally.Say(fmt.Sprintf("Images that -include does not name stay with %q.", check.DefaultModel))
+		}
 	}
 
 	plan, err := batch.Plan(interrupts.First)

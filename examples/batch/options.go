@@ -25,7 +25,7 @@ func parseOptions(args []string, usage io.Writer) (options, error) {
 	flags.StringVar(&b.Label, "run", "", "a `label` for this run: the same one resumes it, a new one pays for every file again")
 	flags.StringVar(&o.out, "out", "results.jsonl", "the results `file`")
 	flags.StringVar(&o.csv, "csv", "", "also write a spreadsheet `file`, with one row for each file in the folder")
-	flags.StringVar(&b.Model, "model", "fvimg-2", "the `model` for files that are not text and have not been sent yet")
+	flags.StringVar(&b.Model, "model", check.DefaultModel, "the `model` for files that are not text and have not been sent yet")
 	flags.IntVar(&b.Concurrency, "concurrency", 16, "how many files are checked at once")
 	flags.IntVar(&b.MaxChecks, "max-checks", check.NoCap, "the most checks that this run may pay for; -1 for no limit")
 	flags.Func("include", "send files that match this `pattern` too, such as '*.pdf'; may be repeated", appendTo(&include))

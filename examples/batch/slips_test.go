@@ -245,3 +245,41 @@ func TestTheLimitOnAWaitSparesASlowUpload(t *testing.T) {
 		assert.Equal(t, 90*time.Minute, time.Since(start))
 	})
 }
+
+func TestImagesKeepTheirModelInARunThatAddsDocuments(t *testing.T) {
+	f := newFixture(t, map[string]string{"a.jpg": "a", "c.pdf": "c"})
+	f.srv.SetStatuses("failed")
+	f.run(exitSomeFailed)
+	f.srv.SetStatuses("completed")
+	f.put("b.jpg", "b")
+	f.runWith(exitAllSucceeded, "-concurrency", "1", "-release", "-include", "*.pdf", "-model", "for-documents")
+	f.put("d.jpg", "d")
+	f.runWith(exitAllSucceeded, "-model", "for-images")
+	assert.Equal(t, []string{"fvimg-2", "fvimg-2", "fvimg-2", "for-documents", "for-images"}, f.models())
+}
+
+func TestReleaseSendsNothingThatIsExcluded(t *testing.T) {
+	f := newFixture(t, map[string]string{"private/same.txt": "a", "private/edited.txt": "b"})
+	f.srv.Inject(fileveritytest.DropAfter(), fileveritytest.DropAfter())
+	f.run(exitSomeFailed)
+	f.put("private/edited.txt", "a secret that was never sent")
+	f.age(twoDays)
+	assert.Contains(t, f.runWith(exitAllSucceeded, "-release", "-exclude", "private"), "2 excluded")
+	assert.Len(t, f.srv.Requests(), 2)
+	assert.Contains(t, f.runWith(exitSomeFailed), `unknown "private/same.txt"`)
+}
+
+func TestAWildcardDoesNotHideThatAccentsDiffer(t *testing.T) {
+	for onDisk, typed := range map[string]string{
+		"Cafe\u0301":         "Caf\u00e9/**",
+		"Caf\u00e9":          "CAFE\u0301*",
+		"Vie\u0323\u0302t":   "Vi\u1ec7t/*.txt",
+		"\u1107\u1175\u11af": "\ube4c/*",
+	} {
+		f := newFixture(t, map[string]string{onDisk + "/pay.txt": "a"})
+		assert.Contains(t, f.runWith(exitStopped, "-exclude", typed), "accents")
+		assert.Empty(t, f.srv.Requests())
+	}
+	f := newFixture(t, map[string]string{"Cafe\u0301/a.txt": "a", "\u7167\u7247/b.txt": "b"})
+	f.runWith(exitAllSucceeded, "-exclude", "\u8349\u7a3f/**", "-exclude", "Th\u00e9/**")
+}

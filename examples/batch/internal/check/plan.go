@@ -16,8 +16,12 @@ import (
 	"github.com/fileverity/fileverity-go/examples/batch/internal/results"
 )
 
-// keyLifetime is how long the service keeps an idempotency key.
-const keyLifetime = 24 * time.Hour
+const (
+	// DefaultModel is the model for images.
+	DefaultModel = "fvimg-2"
+	// keyLifetime is how long the service keeps an idempotency key.
+	keyLifetime = 24 * time.Hour
+)
 
 // Batch is a folder, its results file, and what the user allows.
 type Batch struct {
@@ -28,6 +32,19 @@ type Batch struct {
 	Concurrency int
 	MaxChecks   int  // or NoCap
 	Release     bool // pay again for a doubt that has expired, and for an analysis that failed
+}
+
+// KeepsImageModel reports whether Model is only for the files that -include names. That is so when a run adds files
+// to results that began with the model for images: a photo that has arrived since must not go to a model for documents.
+func (b Batch) KeepsImageModel() bool {
+	return b.Folder.HasIncludes() && b.Results.FirstModel() == DefaultModel
+}
+
+func (b Batch) modelFor(path string) string {
+	if b.KeepsImageModel() && !b.Folder.Includes(path) {
+		return DefaultModel
+	}
+	return b.Model
 }
 
 // File is a path in the folder, or one that an earlier run left unfinished and that is gone since.
@@ -59,7 +76,7 @@ type Plan struct {
 	Files []*File
 	// Jobs has first the work that an earlier run started.
 	Jobs []Job
-	// Unmatched has the patterns with a wildcard that matched nothing.
+	// Unmatched has the patterns that matched nothing, and are harmless.
 	Unmatched []folder.Pattern
 }
 
@@ -99,7 +116,7 @@ func (b Batch) refuseSlips(listing folder.Listing) error {
 	if known := b.Results.CountPaths(); listing.Empty && known > 0 {
 		return fmt.Errorf("the folder is empty, but the results file knows of %d files: is the share mounted?", known)
 	}
-	if i := slices.IndexFunc(listing.Unmatched, folder.Pattern.IsLiteral); i >= 0 {
+	if i := slices.IndexFunc(listing.Unmatched, folder.Pattern.IsSlip); i >= 0 {
 		return fmt.Errorf("%s matches nothing, so nothing was sent: copy the name from what -dry-run lists without it, "+
 			"since accents that look the same can differ", listing.Unmatched[i])
 	}
@@ -109,8 +126,8 @@ func (b Batch) refuseSlips(listing folder.Listing) error {
 // survey hashes a file, and compares it with its history.
 func (b Batch) survey(ctx context.Context, f *File) {
 	history := b.Results.History(f.Path)
-	if history.Unfinished {
-		f.Skipped = "" // what was started is finished, whatever the rules say now
+	if history.Unfinished && !b.hasExpired(history.Sum) {
+		f.Skipped = "" // a check that may be paid for is finished while that is free, whatever the rules say now
 	}
 	if f.Skipped != "" || f.Problem != nil {
 		return
@@ -142,7 +159,7 @@ func (b Batch) whyNotSendAnew(history results.History) error {
 	switch {
 	case !history.Bound:
 		return nil
-	case !b.isLost(history.Sum):
+	case !b.hasExpired(history.Sum) && !b.Results.Check(history.Sum).AnalysisFailed:
 		return errors.New("it has changed since it was sent: to pay for a check of it as it is now, put it in a run with another label")
 	case !b.Release:
 		return errors.New("it has changed since it was sent, and that check gave no result: -release pays for a check of it as it is now")
@@ -150,11 +167,10 @@ func (b Batch) whyNotSendAnew(history results.History) error {
 	return nil
 }
 
-// isLost reports whether the check of some bytes can give no result any more.
-func (b Batch) isLost(sum results.Sum) bool {
-	check := b.Results.Check(sum)
-	if check.Answered {
-		return check.AnalysisFailed
+// hasExpired reports whether some bytes may have been billed under a key that the service has forgotten.
+func (b Batch) hasExpired(sum results.Sum) bool {
+	if check := b.Results.Check(sum); check.Answered || !check.MayBeBilled {
+		return false
 	}
 	sent, err := b.Results.Sent(sum)
 	return err == nil && time.Since(sent.FirstUsed) > keyLifetime

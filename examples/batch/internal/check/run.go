@@ -148,17 +148,23 @@ func (r *runner) fail(job Job, intent results.Intent, outcome outcome) error {
 	line := results.Line{State: results.Failed, Intent: intent}
 	line.FileID = outcome.fileID
 	line.WrongURL = outcome.wrongURL
-	problem := outcome.err
 	var failure *fileverity.Error
+	if errors.As(outcome.err, &failure) && failure.Outcome == fileverity.OutcomeRan {
+		line.Body = string(failure.Body)
+	}
+
+	problem := outcome.err
+	goneAndExpired := errors.Is(problem, errGone) && r.hasExpired(job.sum())
 	switch {
-	case errors.Is(problem, fileverity.ErrKeyExpired):
+	case goneAndExpired && r.Release:
+		line.Intent = results.Intent{} // the path no longer stands for those bytes
+		problem = errors.New("it is gone, so -release has nothing to send, and later runs leave it out")
+	case goneAndExpired, errors.Is(problem, fileverity.ErrKeyExpired):
 		line.State = results.Unknown
 		problem = errors.New("it may have been billed, and its key has expired: -release accepts one more charge at most")
 	case errors.Is(problem, fileverity.ErrAnalysisFailed), errors.Is(problem, fileverity.ErrAnalysisCanceled):
-		problem = fmt.Errorf("%w; -release pays for another analysis", problem)
-	}
-	if errors.As(outcome.err, &failure) && failure.Outcome == fileverity.OutcomeRan {
-		line.Body = string(failure.Body)
+		// The results file knows a failed analysis by this code, so the message must have it.
+		problem = fmt.Errorf("%s gave no result (%s): -release pays for another analysis", intent.AnalysisID, string(failure.Code))
 	}
 
 	var errs []error

@@ -6,7 +6,6 @@ import (
 	"errors"
 	"path"
 	"slices"
-	"time"
 
 	"github.com/fileverity/fileverity-go"
 	"github.com/fileverity/fileverity-go/examples/batch/internal/folder"
@@ -88,12 +87,12 @@ func (r *runner) prepare(ctx context.Context, job Job, check results.Check) (req
 		}
 		req.path = job[max(gone, 0)].Path
 	case replaces:
-		req.Intent = results.Intent{SHA256: sent.SHA256, Model: r.Model, Replaces: sent.AnalysisID}
+		req.Intent = results.Intent{SHA256: sent.SHA256, Model: r.modelFor(req.path), Replaces: sent.AnalysisID}
 	case check.Handover != nil:
 		req.AsText = req.input.IsText(sent.Path)
 	case check.MayBeBilled: // the same request must go again
 	case !req.input.IsText(req.path):
-		req.Intent = results.Intent{SHA256: sent.SHA256, Model: r.Model, Replaces: sent.Replaces}
+		req.Intent = results.Intent{SHA256: sent.SHA256, Model: r.modelFor(req.path), Replaces: sent.Replaces}
 	case !sent.AsText:
 		req.Intent = results.Intent{SHA256: sent.SHA256, Model: textModel, AsText: true}
 	}
@@ -150,8 +149,6 @@ func (r *runner) finishWithoutFile(ctx context.Context, req request) ([]byte, er
 		return nil, err
 	case known.State == fileverity.EntryAnswered:
 		return known.Answer.Body, nil
-	case known.FileID == "" && known.State == fileverity.EntryInDoubt && time.Now().After(known.Expires):
-		return nil, fileverity.ErrKeyExpired
 	case known.FileID == "":
 		return nil, errGone
 	}

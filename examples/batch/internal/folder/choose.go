@@ -45,6 +45,12 @@ func isHidden(name string) bool { return strings.HasPrefix(name, ".") && name !=
 
 func isSystemFolder(name string) bool { return slices.Contains(systemFolders, strings.ToLower(name)) }
 
+// HasIncludes reports whether any -include was given.
+func (f *Folder) HasIncludes() bool { return len(f.include) > 0 }
+
+// Includes reports whether an -include names the file.
+func (f *Folder) Includes(file string) bool { return f.include.match(file) }
+
 // whySkip returns "" for a file that is to be sent.
 func (f *Folder) whySkip(file string, kind fs.FileMode) Reason {
 	reason := f.WhySkipName(file)

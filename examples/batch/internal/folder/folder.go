@@ -52,6 +52,13 @@ type Listing struct {
 	Unmatched []Pattern
 }
 
+func (l *Listing) tryPatterns(path string, isFolder bool) {
+	l.Unmatched = slices.DeleteFunc(l.Unmatched, func(p Pattern) bool { return p.finds(path, isFolder) })
+	for i, p := range l.Unmatched {
+		l.Unmatched[i].hasLookalike = p.hasLookalike || p.looksLike(path)
+	}
+}
+
 // Walk visits the entries in the order of their names. It fails if ctx ends, or if the folder itself cannot be read.
 func (f *Folder) Walk(ctx context.Context, visit func(Entry)) (Listing, error) {
 	listing := Listing{Empty: true, Unmatched: slices.Concat(f.include, f.exclude)}
@@ -60,7 +67,7 @@ func (f *Folder) Walk(ctx context.Context, visit func(Entry)) (Listing, error) {
 			return problem
 		}
 		path := filepath.ToSlash(strings.TrimPrefix(full[len(f.dir):], string(filepath.Separator)))
-		listing.Unmatched = slices.DeleteFunc(listing.Unmatched, func(p Pattern) bool { return p.finds(path, found.IsDir()) })
+		listing.tryPatterns(path, found.IsDir())
 
 		entry := Entry{Path: path}
 		switch {

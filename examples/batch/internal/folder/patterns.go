@@ -4,6 +4,7 @@ import (
 	"fmt"
 	"path"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 )
@@ -14,6 +15,8 @@ type Pattern struct {
 	excludes bool
 	// readings are the things that the pattern can mean, each split at its slashes.
 	readings [][]string
+	// hasLookalike means that a name in the folder may differ from the pattern only in how its accents are composed.
+	hasLookalike bool
 }
 
 type patterns []Pattern
@@ -59,8 +62,29 @@ func pathBelow(dir, typed string) (below string, ok bool) {
 
 func namesIn(path string) []string { return strings.Split(strings.ToLower(path), "/") }
 
-// IsLiteral is true of a pattern with no * or ?, which is meant for one name that is there.
-func (p Pattern) IsLiteral() bool { return !strings.ContainsAny(p.typed, "*?") }
+// IsSlip reports whether a pattern that matched nothing was meant for something that is there.
+// One with no * or ? always was.
+func (p Pattern) IsSlip() bool { return !strings.ContainsAny(p.typed, "*?") || p.hasLookalike }
+
+// marks are what a letter can be split into besides its base: accents, and the vowels and ends of Korean syllables.
+const marks = `[\pM\x{1160}-\x{11ff}]`
+
+var (
+	anyMark        = regexp.MustCompile(marks)
+	nonASCIILetter = regexp.MustCompile(`.` + marks + `+|[^[:ascii:]]`)
+)
+
+// looksLike reports whether an -exclude would match if all letters outside ASCII were the same, composed or not.
+// It stands in for Unicode normalization, which the standard library lacks.
+func (p Pattern) looksLike(file string) bool {
+	if !p.excludes || !anyMark.MatchString(p.typed+file) {
+		return false
+	}
+	blur := func(name string) string { return nonASCIILetter.ReplaceAllString(name, "\ufffd") }
+	return slices.ContainsFunc(p.readings, func(reading []string) bool {
+		return p.matchNames(namesIn(blur(strings.Join(reading, "/"))), namesIn(blur(file)))
+	})
+}
 
 func (p Pattern) String() string {
 	if p.excludes {
