@@ -4,8 +4,10 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"slices"
 	"time"
 
+	"github.com/jackc/pgx/v5"
 	"github.com/jackc/pgx/v5/pgxpool"
 	"github.com/riverqueue/river"
 
@@ -27,8 +29,11 @@ func review(ctx context.Context, db *pgxpool.Pool, id string, decide decision) e
 	}
 	var key string
 	err = db.QueryRow(ctx, `SELECT idempotency_key FROM checks WHERE id::text = $1 AND state = 'needs_review'`, id).Scan(&key)
+	if errors.Is(err, pgx.ErrNoRows) {
+		return fmt.Errorf("no check with the id %q needs review", id)
+	}
 	if err != nil {
-		return fmt.Errorf("looking for a check %q that needs review: %w", id, err)
+		return err
 	}
 	if err := decide(ctx, client, key); err != nil {
 		return err
@@ -57,6 +62,13 @@ func release(ctx context.Context, client *fileverity.Client, key string) error {
 		return nil
 	case intent.State == fileverity.EntryInDoubt && time.Now().After(intent.Expires):
 		return client.ReleaseIntent(ctx, intentKind, key)
+	case hasFailed(intent):
+		return errors.New("its analysis ended with no result, and trying again would only repeat that: enqueue the file to pay for another")
 	}
 	return err
+}
+
+func hasFailed(intent fileverity.Intent) bool {
+	var analysis fileverity.Analysis
+	return intent.Answer.Decode(&analysis) == nil && slices.Contains([]string{"failed", "canceled", "cancelled"}, analysis.Status)
 }

@@ -225,3 +225,17 @@ func TestAResolvedCheckIsNotBilledAgain(t *testing.T) {
 	assert.Equal(t, paid, query[string](t, db, `SELECT result->>'id' FROM checks WHERE result->>'status' = 'completed'`))
 	assert.Len(t, srv.Charges(), 1)
 }
+
+func TestAReleaseThatCannotHelpSaysSo(t *testing.T) {
+	db, table := newDatabase(t)
+	srv := newService(t)
+	id, err := table.enqueue(t.Context(), "photo.jpg", []byte("photo"))
+	require.NoError(t, err)
+	require.ErrorContains(t, cli(t, "release", fmt.Sprint(id)), "no check with the id")
+
+	srv.SetStatuses("queued", "failed")
+	require.ErrorAs(t, newWorker(t, db, srv, liveKey).Work(t.Context(), jobFor(id, 1)), new(*rivertype.JobCancelError))
+	require.ErrorContains(t, cli(t, "release", fmt.Sprint(id)), "enqueue the file")
+	assert.Equal(t, "needs_review", query[string](t, db, `SELECT state FROM checks`))
+	assert.Len(t, srv.Charges(), 1)
+}
