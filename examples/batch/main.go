@@ -3,8 +3,11 @@
 //	go run ./examples/batch -dry-run DIR
 //	FILEVERITY_API_KEY=… go run ./examples/batch -run LABEL -out results.jsonl DIR
 //
-// Package folder chooses the files, check has the client check them, results keeps the results file, which is the
-// client's journal, and report tells the user. docs/batch.md describes the flags, the results file and the exit codes.
+// The checks are sent in internal/check/send.go, so start reading there. Package folder chooses the files, check
+// plans and runs the checks, results keeps the results file, which is the client's journal, and report tells the user.
+// docs/batch.md describes the flags, the results file and the exit codes.
+//
+// A new program deletes internal/results/legacy.go, legacy_test.go, testdata and the marked line in internal/results/scan.go.
 package main
 
 import (

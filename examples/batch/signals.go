@@ -21,17 +21,17 @@ func catchSignals() <-chan os.Signal {
 
 // watchSignals turns the first two signals into a run's interrupts, until stop is called.
 func watchSignals(signals <-chan os.Signal, say func(string)) (_ check.Interrupts, stop func()) {
-	second, drop := context.WithCancel(context.Background())
-	first, drain := context.WithCancelCause(second)
+	second, endSecond := context.WithCancel(context.Background())
+	first, endFirst := context.WithCancelCause(second)
 	var watcher sync.WaitGroup
 	watcher.Go(func() {
-		defer drop()
+		defer endSecond()
 		select {
 		case <-signals:
-			drain(errors.New("interrupted"))
+			endFirst(errors.New("interrupted"))
 			say("Finishing the requests under way, so that no paid answer is lost. Interrupt again to stop at once.")
 		case <-second.Done():
-			drain(nil)
+			endFirst(nil)
 		}
 		select {
 		case <-signals:
@@ -40,7 +40,7 @@ func watchSignals(signals <-chan os.Signal, say func(string)) (_ check.Interrupt
 		}
 	})
 	return check.Interrupts{First: first, Second: second}, func() {
-		drop()
+		endSecond()
 		watcher.Wait()
 	}
 }

@@ -12,8 +12,8 @@ const NoCap = -1
 type budget struct {
 	places    chan struct{} // nil if there is no cap
 	spent     atomic.Int64
-	exhausted chan struct{}
-	refused   atomic.Bool
+	exhausted chan struct{} // closed once every place is spent
+	refused   atomic.Bool   // a check has had to be left out
 }
 
 func newBudget(checks int) *budget {
@@ -27,7 +27,7 @@ func newBudget(checks int) *budget {
 	return b
 }
 
-// reserve waits for a place for as long as one may yet be given back.
+// reserve takes a place. If checks under way hold them all, it waits, since one of those may not be billed.
 func (b *budget) reserve(ctx context.Context) bool {
 	if b.places == nil {
 		return true
@@ -42,6 +42,7 @@ func (b *budget) reserve(ctx context.Context) bool {
 	return false
 }
 
+// settle keeps a reserved place for good, or gives it back.
 func (b *budget) settle(spent bool) {
 	switch {
 	case b.places == nil:

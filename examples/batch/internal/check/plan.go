@@ -52,11 +52,11 @@ type File struct {
 	folder.Entry
 	// State is where this run leaves the file. It is empty until the file has had its turn.
 	State      results.State
-	DoneBefore bool
-	Replayed   bool
-	Gone       bool
+	DoneBefore bool // an earlier run got its result
+	Replayed   bool // the service replayed its answer
+	Gone       bool // it is no longer in the folder
 
-	// edited means that the path was sent with other bytes. It pays for nothing, but takes a result that there is.
+	// edited means that the path was sent with other bytes. It is not sent again, but it shares the result of a copy.
 	edited bool
 	sum    results.Sum // zero if the file was not read
 }
@@ -74,7 +74,7 @@ func (j Job) Senders() []*File {
 // Plan is what a run has to do.
 type Plan struct {
 	Files []*File
-	// Jobs has first the work that an earlier run started.
+	// Jobs begins with those that an earlier run started, since their keys are ageing.
 	Jobs []Job
 	// Unmatched has the patterns that matched nothing, and are harmless.
 	Unmatched []folder.Pattern
@@ -83,10 +83,7 @@ type Plan struct {
 // Plan lists and hashes the folder. It sends and writes nothing.
 func (b Batch) Plan(ctx context.Context) (*Plan, error) {
 	plan := &Plan{}
-	missing := map[string]bool{}
-	for _, path := range b.Results.Paths(func(h results.History) bool { return h.Unfinished || h.Uploaded }) {
-		missing[path] = true
-	}
+	missing := b.Results.PendingPaths() // the walk takes out those that are still there
 	listing, err := b.Folder.Walk(ctx, func(entry folder.Entry) {
 		delete(missing, entry.Path)
 		plan.Files = append(plan.Files, &File{Entry: entry})
@@ -133,7 +130,7 @@ func (b Batch) survey(ctx context.Context, f *File) {
 		return
 	}
 	content, err := b.Folder.Inspect(ctx, f.Path)
-	f.Gone = errors.Is(err, fs.ErrNotExist) && (history.Unfinished || history.Uploaded)
+	f.Gone = errors.Is(err, fs.ErrNotExist) && history.IsPending()
 	switch {
 	case f.Gone:
 		f.sum = history.Sum
@@ -142,11 +139,11 @@ func (b Batch) survey(ctx context.Context, f *File) {
 	case history.Done && history.Sum == content.Sum:
 		f.State = results.Done
 		f.DoneBefore = true
-	case history.Bound && history.Sum == content.Sum:
+	case history.Bound && history.Sum == content.Sum: // an earlier run sent it as it is
 		f.sum = content.Sum
-	default:
+	default: // it is new, or has changed
 		f.sum = content.Sum
-		f.Problem = b.whyNotSendAnew(history)
+		f.Problem = b.refuseEdit(history)
 		f.edited = f.Problem != nil
 		if !f.edited {
 			f.Skipped = b.Folder.WhySkipContent(f.Path, content)
@@ -154,8 +151,8 @@ func (b Batch) survey(ctx context.Context, f *File) {
 	}
 }
 
-// whyNotSendAnew returns nil if a path may pay for other bytes than those in its history.
-func (b Batch) whyNotSendAnew(history results.History) error {
+// refuseEdit keeps a path from being paid for a second time because its bytes have changed.
+func (b Batch) refuseEdit(history results.History) error {
 	switch {
 	case !history.Bound:
 		return nil
@@ -179,6 +176,7 @@ func (b Batch) hasExpired(sum results.Sum) bool {
 // needsJob is false of a file that is skipped, was done before or could not be read.
 func (f *File) needsJob() bool { return f.Skipped == "" && f.sum != results.Sum{} }
 
+// jobsOf groups the files by their bytes.
 func (b Batch) jobsOf(files []*File) []Job {
 	var jobs []Job
 	places := map[results.Sum]int{}
@@ -217,10 +215,11 @@ const (
 // CostOf returns what running the job now may cost.
 func (b Batch) CostOf(job Job) Cost {
 	check := b.Results.Check(job.sum())
+	allEdited := !slices.ContainsFunc(job, func(f *File) bool { return !f.edited })
 	switch {
 	case b.replacesAnalysis(job, check):
 		return New
-	case check.Answered, !slices.ContainsFunc(job, func(f *File) bool { return !f.edited }):
+	case check.Answered, allEdited:
 		return Free
 	case check.MayBeBilled:
 		return Resumed

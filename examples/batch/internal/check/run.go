@@ -32,8 +32,8 @@ type runner struct {
 	budget   *budget
 	finished func(*File)
 
-	running        context.Context
-	stop           context.CancelCauseFunc // starts no more files, and lets those under way end
+	running        context.Context         // ends when no more files are to be started
+	stop           context.CancelCauseFunc // ends running, and lets the files under way finish
 	waiting        context.Context         // ends when analyses are no longer waited for
 	failuresInARow atomic.Int32
 }
@@ -51,11 +51,12 @@ func (b Batch) Run(interrupts Interrupts, client *fileverity.Client, plan *Plan,
 
 	waiting, stopWaiting := context.WithCancel(interrupts.Second)
 	defer stopWaiting()
-	defer context.AfterFunc(interrupts.First, func() { time.AfterFunc(waitAfterInterrupt, stopWaiting) })()
+	unwatch := context.AfterFunc(interrupts.First, func() { time.AfterFunc(waitAfterInterrupt, stopWaiting) })
+	defer unwatch()
 	r.waiting = waiting
 
 	for _, f := range plan.Files {
-		if f.Skipped == "" && f.Problem != nil && !f.needsJob() {
+		if f.Skipped == "" && f.Problem != nil && !f.needsJob() { // it could not be read
 			r.stopIfUnwritten(r.failByItself(f))
 		}
 	}
@@ -78,7 +79,7 @@ func (r *runner) stopIfUnwritten(err error) {
 
 // runJob takes a job as far as it can go, and records where each of its files ended. Its error is that of the results file.
 func (r *runner) runJob(ctx context.Context, job Job) error {
-	if at := r.Results.Check(job.sum()).Result; at != 0 {
+	if at := r.Results.Check(job.sum()).Result; at != 0 { // another path with these bytes has the result
 		line, err := r.Results.Read(at)
 		if err != nil {
 			return err
@@ -97,8 +98,8 @@ func (r *runner) runJob(ctx context.Context, job Job) error {
 	if errors.Is(outcome.err, fileverity.ErrJournal) {
 		return outcome.err
 	}
-	if leftByUser := errors.Is(outcome.err, context.Canceled) && r.waiting.Err() != nil; leftByUser {
-		return nil // the journal's last line says where it stands
+	if errors.Is(outcome.err, context.Canceled) && r.waiting.Err() != nil {
+		return nil // the user interrupted it, and the journal's last line says where it stands
 	}
 	r.stopIfHopeless(outcome)
 
@@ -179,7 +180,8 @@ func (r *runner) fail(job Job, intent results.Intent, outcome outcome) error {
 	return cmp.Or(errs...)
 }
 
-// failByItself records a file's own problem. A path that may have been billed goes on standing for the bytes that were sent.
+// failByItself records a problem of the file, not of its check: it was edited, or cannot be read.
+// If the path may have been billed, the line repeats that intent, so that later runs still know of it.
 func (r *runner) failByItself(f *File) error {
 	line := results.Line{State: results.Failed}
 	if f.edited {
@@ -203,7 +205,8 @@ func (r *runner) record(f *File, line results.Line) error {
 	r.finished(f)
 
 	last, err := r.Results.Read(r.Results.History(f.Path).Last)
-	if err != nil || last.State == line.State && last.Failure == line.Failure && last.Key == line.Key {
+	isRepeat := last.State == line.State && last.Failure == line.Failure && last.Key == line.Key
+	if err != nil || isRepeat {
 		return err
 	}
 	return r.Results.Write(line)

@@ -12,8 +12,8 @@ import (
 	"github.com/fileverity/fileverity-go/examples/batch/internal/results"
 )
 
-// textModel stands for the model in the name of a text's intent. A text has none, and so is paid for once whatever -model is.
-// It is the default -model, so that a text has the key that it has always had.
+// textModel takes the model's place in the name of a text's intent, so that a text is paid for once whatever -model is.
+// Keys derive from it, so it must never change.
 const textModel = "fvimg-2"
 
 var errGone = errors.New("it is gone, and its check cannot be finished without it: put it back")
@@ -24,7 +24,7 @@ type outcome struct {
 	err    error
 	trace
 	fileID   string // the upload with which a later run can go on
-	wrongURL bool
+	wrongURL bool   // no request for these bytes, in any run, has found an endpoint
 }
 
 // request is one check, as the client is asked for it.
@@ -46,13 +46,16 @@ func (r *runner) check(ctx context.Context, job Job) (o outcome) {
 	if req.input != nil {
 		defer req.input.Close()
 	}
-	defer r.Results.Describe(req.path, req.Intent)()
+	forget := r.Results.Describe(req.path, req.Intent)
+	defer forget()
 	ctx, end := o.follow(ctx, r.waiting)
 	defer end()
 
 	o.result, o.err = r.call(ctx, req)
+	// A key that expires between two attempts is left to the next run, or this one could pay twice.
 	if r.Release && errors.Is(o.err, fileverity.ErrKeyExpired) && o.attempts == 0 {
-		if o.err = r.client.ReleaseIntent(ctx, req.name...); o.err == nil {
+		o.err = r.client.ReleaseIntent(ctx, req.name...)
+		if o.err == nil {
 			o.result, o.err = r.call(ctx, req)
 		}
 	}
@@ -80,20 +83,20 @@ func (r *runner) prepare(ctx context.Context, job Job, check results.Check) (req
 	}
 
 	switch {
-	case req.input == nil:
+	case req.input == nil: // the journal's answer or upload has to do
 		gone := slices.IndexFunc(job, func(f *File) bool { return f.Gone })
 		if gone < 0 && !check.Answered {
 			return request{}, cmp.Or(ctx.Err(), job[0].Problem)
 		}
 		req.path = job[max(gone, 0)].Path
-	case replaces:
+	case replaces: // the failed analysis's id makes this a new intent
 		req.Intent = results.Intent{SHA256: sent.SHA256, Model: r.modelFor(req.path), Replaces: sent.AnalysisID}
-	case check.Handover != nil:
+	case check.Handover != nil: // its line has a key, but does not say which endpoint got it
 		req.AsText = req.input.IsText(sent.Path)
 	case check.MayBeBilled: // the same request must go again
-	case !req.input.IsText(req.path):
+	case !req.input.IsText(req.path): // nothing was billed, so this run chooses the model
 		req.Intent = results.Intent{SHA256: sent.SHA256, Model: r.modelFor(req.path), Replaces: sent.Replaces}
-	case !sent.AsText:
+	case !sent.AsText: // a text that was tried before keeps the name that it had then
 		req.Intent = results.Intent{SHA256: sent.SHA256, Model: textModel, AsText: true}
 	}
 	req.name = req.Name(r.Label)

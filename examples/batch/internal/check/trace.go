@@ -26,8 +26,10 @@ type trace struct {
 
 type traceKey struct{}
 
-// follow returns the context for a check's calls. Once they poll an analysis, it ends after longestWait, or when waiting does.
-// Until then it sets no limit, since a large upload may take longer, and a paid request must not be dropped.
+// follow returns the context for a check's calls, through which traceAttempt finds t.
+//
+// AnalyzeFile uploads, pays and polls under this one context, and only the polling may be cut short: a large upload can
+// take hours, and a paid request must not be dropped. So longestWait and waiting apply from the first poll on.
 func (t *trace) follow(ctx, waiting context.Context) (_ context.Context, end func()) {
 	ctx, cancel := context.WithCancelCause(context.WithValue(ctx, traceKey{}, t))
 	endWait := func() {}

@@ -71,7 +71,7 @@ func (f *Folder) Walk(ctx context.Context, visit func(Entry)) (Listing, error) {
 
 		entry := Entry{Path: path}
 		switch {
-		case problem != nil:
+		case problem != nil: // WalkDir visits a folder a second time if it cannot list it
 			entry.Skipped = f.whySkipUnreadable(path)
 			entry.Problem = problem
 		case found.IsDir() && isSystemFolder(found.Name()) && !f.include.spellOut(found.Name()):

@@ -13,7 +13,8 @@ import (
 type Pattern struct {
 	typed    string
 	excludes bool
-	// readings are the things that the pattern can mean, each split at its slashes.
+	// readings are what the pattern can mean, each split at its slashes. For the folder "in",
+	// "in/private" is both its subfolder "in/private" and, as a shell completes it, its subfolder "private".
 	readings [][]string
 	// hasLookalike means that a name in the folder may differ from the pattern only in how its accents are composed.
 	hasLookalike bool
@@ -103,6 +104,7 @@ func (p Pattern) match(file string) bool {
 	return slices.ContainsFunc(p.readings, func(reading []string) bool { return p.matchNames(reading, names) })
 }
 
+// matchNames compares a reading with a path, name by name. ** takes any number of names.
 func (p Pattern) matchNames(reading, names []string) bool {
 	switch {
 	case len(reading) == 0:

@@ -21,7 +21,7 @@ type File struct {
 
 	mu       sync.Mutex // guards the fields below, and appending to the log
 	index    *index
-	subjects map[string]Line // by the ID of a journal entry
+	subjects map[string]Line // what Describe was told, by the ID of the journal entry
 }
 
 // Open opens or creates the file, and holds it against other runs until Close.
@@ -127,7 +127,7 @@ func (f *File) encode(line Line) ([]byte, error) {
 	return line.encode()
 }
 
-// append needs f.mu.
+// append writes a line and indexes it. The caller holds f.mu.
 func (f *File) append(line Line, text []byte) error {
 	at, err := f.log.append(text)
 	if err == nil {

@@ -4,7 +4,6 @@ import (
 	"cmp"
 	"crypto/sha256"
 	"encoding/hex"
-	"slices"
 	"strings"
 	"unique"
 
@@ -21,6 +20,7 @@ type Check struct {
 	// Handover is set for a key that is in use but not in the journal. Its options make the journal take the key over.
 	Handover []fileverity.CallOption
 
+	// MayBeBilled means that a paid request has its answer, or is in doubt.
 	MayBeBilled bool
 	// Answered means that the paid request has its answer, so finishing the check costs nothing.
 	Answered bool
@@ -29,8 +29,8 @@ type Check struct {
 	// WrongURL means that none of its requests has found an endpoint.
 	WrongURL bool
 
-	inJournal bool
-	sent      Position
+	inJournal bool     // a line has had a journal entry for it
+	sent      Position // the line that has its intent
 }
 
 // History is where a path stands.
@@ -40,13 +40,16 @@ type History struct {
 	// Done means that the last line has a result, with this Verdict.
 	Done    bool
 	Verdict string
-	// Bound means that the path stands for bytes that may have been billed.
+	// Bound means that the path was sent with the bytes of Sum, and may have been billed for them.
 	Bound bool
-	// Unfinished means that those bytes may yet get a result, and that the path has not had it.
+	// Unfinished means that it is Bound, has never had the result, and may still get it.
 	Unfinished bool
-	// Uploaded means that its check could go on without the file.
+	// Uploaded means that the service has the file, so its check can go on without it.
 	Uploaded bool
 }
+
+// IsPending reports whether a run must see to the path even if its file is gone.
+func (h History) IsPending() bool { return h.Unfinished || h.Uploaded }
 
 // index is what is kept in memory of the lines. It holds positions and flags, so that a large folder takes little room.
 type index struct {
@@ -63,10 +66,12 @@ type checkState struct {
 }
 
 type pathState struct {
-	last                              Position
-	check                             *checkState // nil if the last line names no content
-	verdict                           unique.Handle[string]
-	done, hadResult, hasKey, uploaded bool
+	last    Position
+	check   *checkState           // nil if the last line names no content
+	verdict unique.Handle[string] // shared, since there are few verdicts and many paths
+
+	done, hasKey, uploaded bool // of the last line
+	hadResult              bool // of any line for these bytes: an edited file has had one, but is not done
 }
 
 func newIndex() *index {
@@ -93,7 +98,7 @@ func (x *index) remember(line Line, at Position) {
 	x.paths[line.Path] = now
 }
 
-// checkOf returns nil unless it is given a hash.
+// checkOf finds or adds the check of the bytes with that hash. It returns nil for a line that has no hash.
 func (x *index) checkOf(hexSum string) *checkState {
 	decoded, err := hex.DecodeString(hexSum)
 	if err != nil || len(decoded) != sha256.Size {
@@ -118,17 +123,18 @@ func (c *Check) learn(line Line, at Position) {
 	if line.WrongURL {
 		c.WrongURL = true
 	}
-	if line.AnalysisID != "" && hasCode(line.Error, fileverity.ErrAnalysisFailed, fileverity.ErrAnalysisCanceled) {
+	if line.AnalysisID != "" && saysAnalysisFailed(line.Error) {
 		c.AnalysisFailed = true
 	}
 }
 
-func hasCode(message string, codes ...fileverity.Code) bool {
-	return slices.ContainsFunc(codes, func(code fileverity.Code) bool { return strings.Contains(message, string(code)) })
+// saysAnalysisFailed looks for the error's code in a message, since no field of a line has it.
+func saysAnalysisFailed(message string) bool {
+	return strings.Contains(message, string(fileverity.ErrAnalysisFailed)) || strings.Contains(message, string(fileverity.ErrAnalysisCanceled))
 }
 
-// holdsSettings reports whether anything may have been billed under the file's settings.
-func (x *index) holdsSettings() bool {
+// mayBeBilled reports whether anything in the file may have been billed.
+func (x *index) mayBeBilled() bool {
 	for _, c := range x.checks {
 		if c.MayBeBilled && !c.WrongURL {
 			return true
@@ -147,7 +153,7 @@ func (f *File) Check(sum Sum) Check {
 	return Check{}
 }
 
-// Sent returns the line on which the check of some bytes was last sent, or one with their hash alone.
+// Sent returns the line that has the intent of some bytes. For bytes that were never sent, it has only their hash.
 func (f *File) Sent(sum Sum) (Line, error) {
 	check := f.Check(sum)
 	line, err := f.Read(check.sent)
@@ -175,17 +181,16 @@ func (p pathState) history() History {
 	return h
 }
 
-// Paths returns, in order, the paths whose history fits.
-func (f *File) Paths(fits func(History) bool) []string {
+// PendingPaths returns the set of paths whose [History.IsPending].
+func (f *File) PendingPaths() map[string]bool {
 	f.mu.Lock()
 	defer f.mu.Unlock()
-	var paths []string
+	paths := map[string]bool{}
 	for path, state := range f.index.paths {
-		if fits(state.history()) {
-			paths = append(paths, path)
+		if state.history().IsPending() {
+			paths[path] = true
 		}
 	}
-	slices.Sort(paths)
 	return paths
 }
 

@@ -88,7 +88,7 @@ func (f *File) InDoubt(context.Context) iter.Seq2[fileverity.JournalEntry, error
 // about that file too, so a reader sees what was under way when a run was killed.
 func (f *File) Describe(path string, intent Intent) (forget func()) {
 	derivedKey := fileverity.DeriveIdempotencyKey(intent.Name(f.settings.Label)...)
-	id := f.settings.Mode + ":" + derivedKey
+	id := f.settings.Mode + ":" + derivedKey // the ID that the client gives the intent's entry
 	intent.Key = cmp.Or(intent.Key, derivedKey)
 
 	f.mu.Lock()
@@ -101,26 +101,28 @@ func (f *File) Describe(path string, intent Intent) (forget func()) {
 	}
 }
 
+// lineFor returns the line that stores an entry. If Describe has named its file, the line also says where that file stands.
 func (f *File) lineFor(entry fileverity.JournalEntry) Line {
 	f.mu.Lock()
 	line, isDescribed := f.subjects[entry.ID]
 	f.mu.Unlock()
 
 	line.Journal = &entry
-	switch {
-	case !isDescribed:
-	case entry.State == fileverity.EntryOpen:
+	if !isDescribed {
+		return line
+	}
+	if entry.State == fileverity.EntryOpen {
 		line.Intent = line.Unsent()
-	case entry.State == fileverity.EntryAnswered && !line.AsText:
+		return line
+	}
+	line.FirstUsed = entry.FirstUsed
+	if entry.State == fileverity.EntryAnswered && !line.AsText {
 		var analysis struct {
 			ID string `json:"id"`
 		}
 		_ = fileverity.Response{Body: entry.Answer}.Decode(&analysis) // the client has checked that it has an id
 		line.State = Submitted
 		line.AnalysisID = analysis.ID
-		fallthrough
-	default:
-		line.FirstUsed = entry.FirstUsed
 	}
 	return line
 }

@@ -7,7 +7,6 @@ import (
 	"errors"
 	"fmt"
 	"io"
-	"math"
 )
 
 // scan is what reading a results file found. With no header, the file is to be started anew.
@@ -32,41 +31,33 @@ func scanFile(file io.Reader, want Settings) (scan, error) {
 	remember := func(line Line, _ []byte, at Position) { s.index.remember(line, at) }
 	remember = withRelease010(&s, remember) // delete this line and legacy.go if release 0.1.0 wrote none of your files
 
-	lines := bufio.NewScanner(file)
-	lines.Buffer(make([]byte, 64<<10), math.MaxInt)
-	lines.Split(splitAfterLineEnd)
+	lines := bufio.NewReaderSize(file, 64<<10)
 	var offset int64
-	for number := 1; lines.Scan(); number++ {
-		var err error
+	for number := 1; ; number++ {
+		raw, err := lines.ReadBytes('\n')
+		if err != nil && !errors.Is(err, io.EOF) {
+			return scan{}, err
+		}
+		if len(raw) == 0 {
+			break
+		}
 		if s.header.Format == 0 {
-			err = s.takeHeader(lines.Bytes(), offset, want)
+			err = s.takeHeader(raw, offset, want)
 		} else {
-			err = s.takeLine(lines.Bytes(), offset, remember)
+			err = s.takeLine(raw, offset, remember)
 		}
 		if err != nil {
 			return scan{}, fmt.Errorf("line %d: %w", number, err)
 		}
-		offset += int64(len(lines.Bytes()))
+		offset += int64(len(raw))
 	}
-	if err := lines.Err(); err != nil {
-		return scan{}, err
-	}
+
 	conflict := s.header.conflict(want)
-	if (conflict != nil || s.header.Model != want.Model) && !s.index.holdsSettings() {
-		return scan{index: newIndex()}, nil
+	settingsDiffer := conflict != nil || s.header.Model != want.Model
+	if settingsDiffer && !s.index.mayBeBilled() {
+		return scan{index: newIndex()}, nil // nothing is lost by starting anew
 	}
 	return s, conflict
-}
-
-func splitAfterLineEnd(data []byte, atEOF bool) (advance int, line []byte, err error) {
-	advance = bytes.IndexByte(data, '\n') + 1
-	if advance == 0 && atEOF {
-		advance = len(data)
-	}
-	if advance == 0 {
-		return 0, nil, nil
-	}
-	return advance, data[:advance], nil
 }
 
 func isWhole(raw []byte) bool { return bytes.HasSuffix(raw, []byte("\n")) }
@@ -77,6 +68,7 @@ func trimLine(raw []byte) []byte { return bytes.TrimSpace(bytes.TrimPrefix(raw, 
 func (s *scan) takeHeader(raw []byte, offset int64, want Settings) error {
 	start := trimLine(bytes.TrimRight(raw, "\x00"))
 	wanted := headerFor(want)
+	// A kill may have cut short the very header that this run would write.
 	isCutShort := !isWhole(raw) && len(start) < len(wanted) && bytes.HasPrefix(wanted, start)
 	switch {
 	case len(start) == 0, isCutShort:
@@ -94,10 +86,7 @@ func (s *scan) takeHeader(raw []byte, offset int64, want Settings) error {
 type rememberFunc = func(Line, []byte, Position)
 
 func (s *scan) takeLine(raw []byte, offset int64, remember rememberFunc) error {
-	hole := 0
-	if bytes.IndexByte(raw, 0) >= 0 {
-		hole = bytes.LastIndexByte(raw, 0) + 1
-	}
+	hole := bytes.LastIndexByte(raw, 0) + 1 // a whole line may follow the NULs
 	text := trimLine(raw[hole:])
 	line, ok := decodeLine(text)
 	switch {
