@@ -98,8 +98,9 @@ func (r *runner) runJob(ctx context.Context, job Job) error {
 	if errors.Is(outcome.err, fileverity.ErrJournal) {
 		return outcome.err
 	}
-	if errors.Is(outcome.err, context.Canceled) && r.waiting.Err() != nil {
-		return nil // the user interrupted it, and the journal's last line says where it stands
+	wasInterrupted := errors.Is(outcome.err, context.Canceled) && r.waiting.Err() != nil
+	if wasInterrupted {
+		return nil // the journal's last line says where it stands
 	}
 	r.stopIfHopeless(outcome)
 

@@ -46,7 +46,8 @@ func (l *log) lineAt(at int64) ([]byte, error) {
 // sync returns once what was appended before it is on disk.
 func (l *log) sync() error { return l.syncTo(l.size.Load()) }
 
-// syncTo lets the callers that wait together share one flush.
+// syncTo lets the callers that wait together share one flush. The flush runs outside the lock,
+// so that a caller whose line is on disk never waits behind the next one.
 func (l *log) syncTo(end int64) error {
 	l.flushMu.Lock()
 	defer l.flushMu.Unlock()
