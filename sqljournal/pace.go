@@ -28,6 +28,7 @@ type pace struct {
 	typical   time.Duration // a moving average
 	// The quickest recent statements show distance and disk, and not the load that more lanes would add to.
 	quickestRead, quickestWrite time.Duration
+	readsInARow                 int
 }
 
 // shareOf leaves three quarters of the connections that the server allows to the application and its other replicas.
@@ -49,8 +50,10 @@ func (p *pace) timed(took time.Duration, wrote bool, underWay int) {
 	defer p.mu.Unlock()
 	p.typical += (took - p.typical) / 8
 	quickest := &p.quickestRead
+	p.readsInARow++
 	if wrote {
 		quickest = &p.quickestWrite
+		p.readsInARow = 0
 	}
 	if *quickest == 0 || took < *quickest {
 		*quickest = took
@@ -66,8 +69,11 @@ func (p *pace) lanes() int {
 	if time.Since(p.refusedAt) < refusedFor {
 		return 1
 	}
-	useful := int(max(p.quickestRead, p.quickestWrite) / laneGap)
-	return max(min(useful, p.laneLimit), minLanes)
+	quickest := p.quickestRead
+	if p.readsInARow < maxLanes { // the disk matters only while there are writes
+		quickest = max(quickest, p.quickestWrite)
+	}
+	return max(min(int(quickest/laneGap), p.laneLimit), minLanes)
 }
 
 // patience is how long to wait for an answer. A silent connection cannot be told from a slow one, so attempts get
