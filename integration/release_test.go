@@ -69,8 +69,8 @@ func fileWith(content string) fileverity.SubmitFileParams {
 	return fileverity.SubmitFileParams{Upload: fileverity.UploadFileParams{Source: fileverity.FromBytes("a.jpg", []byte(content))}, Model: "fvimg-2"}
 }
 
-func (d deploy) analyze(name, content string, opts ...fileverity.CallOption) (*fileverity.Analysis, error) {
-	return d.current.AnalyzeFile(d.t.Context(), fileWith(content), append(opts, fileverity.WithIntent(name))...)
+func (d deploy) analyze(name string, opts ...fileverity.CallOption) (*fileverity.Analysis, error) {
+	return d.current.AnalyzeFile(d.t.Context(), fileWith("dent"), append(opts, fileverity.WithIntent(name))...)
 }
 
 func TestTheJournalIsSharedWithRelease020(t *testing.T) {
@@ -96,7 +96,7 @@ func resumeOldEntries(t *testing.T, d deploy) {
 		found, err := d.current.LookupIntent(t.Context(), name)
 		require.NoError(t, err)
 		assert.Equal(t, state, found.State)
-		analysis, err := d.analyze(name, "dent")
+		analysis, err := d.analyze(name)
 		require.NoError(t, err, name)
 		assert.Equal(t, analysis.ID+" completed", d.old("submit", name, "dent"), "the old replica gets the findings too")
 	}
@@ -107,13 +107,13 @@ func resumeOldEntries(t *testing.T, d deploy) {
 
 func showNewEntries(t *testing.T, d deploy) {
 	ctx, expired := t.Context(), []fileverity.CallOption{fileverity.WithIdempotencyKey("k"), fileverity.WithKeyFirstUsed(time.Now().AddDate(0, 0, -2))}
-	require.NoError(t, errorOf(d.analyze("erased", "dent")))
+	require.NoError(t, errorOf(d.analyze("erased")))
 	require.NoError(t, d.current.EraseIntent(ctx, "erased"))
 	require.NoError(t, d.current.EraseIntent(ctx, "erased-unused"))
-	require.ErrorIs(t, errorOf(d.analyze("resolved", "dent", expired...)), fileverity.ErrKeyExpired)
+	require.ErrorIs(t, errorOf(d.analyze("resolved", expired...)), fileverity.ErrKeyExpired)
 	require.NoError(t, d.current.ResolveIntent(ctx, []byte(`{"id":"found","status":"completed"}`), "resolved"))
 	d.Inject(fvt.Respond(409, `{"code":"idempotency_mismatch"}`).On("/analyses"))
-	require.ErrorIs(t, errorOf(d.analyze("mismatch", "dent")), fileverity.ErrIdempotencyMismatch)
+	require.ErrorIs(t, errorOf(d.analyze("mismatch")), fileverity.ErrIdempotencyMismatch)
 	d.SetTextResult(`{"verdict":"ai","ai_fraction":null}`)
 	detect := func() error {
 		return errorOf(d.current.DetectText(ctx, fileverity.DetectTextParams{Text: "essay"}, fileverity.WithIntent("unreadable")))
