@@ -291,7 +291,7 @@ type Attempt struct {
 	IdempotencyKey string
 	Replayed       bool
 	Duration       time.Duration
-	// WillRetry is true if another attempt is planned, after NextWait or, under a rate limit, no sooner.
+	// WillRetry is true if another attempt is planned, after NextWait. The throttle may delay or skip it.
 	WillRetry bool
 	NextWait  time.Duration
 }
