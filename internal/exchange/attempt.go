@@ -49,11 +49,12 @@ func (a *attempt) run(original *http.Request) {
 
 func (a *attempt) start(original *http.Request) {
 	ctx := a.watchdog.start(original.Context(), a.exchange.StallTimeout, a.exchange.Cutoff)
-	ctx = a.trace.attach(ctx, &a.watchdog)
+	body := a.exchange.kindOfBody(original)
+	ctx = a.trace.attach(ctx, &a.watchdog, body)
 	a.context = attemptContext{Context: ctx, attempt: a}
 	a.request = *original.WithContext(&a.context)
 	a.request.Host = original.URL.Host // for middleware; on the original it would make http.Client copy the URL
-	a.outgoing.attach(a)
+	a.outgoing.attach(a, body)
 
 	a.request.Close = a.exchange.closeNext
 	a.exchange.closeNext = false
@@ -111,7 +112,8 @@ func suspectsPool(f *Facts, seen *events) bool {
 		return false
 	}
 	if f.Interrupted {
-		// The caller may only be impatient. In a busy pool, which needs its connections, each is idle just for a moment.
+		// The caller may only be impatient. So the pool is suspect only if the connection had been idle for longer
+		// than the caller waited, which is seldom so in a busy pool.
 		return seen.idleTime > f.Ended.Sub(f.Started)
 	}
 	return true

@@ -49,7 +49,7 @@ func Unguard(req *http.Request) (*http.Request, error) {
 	if err != nil {
 		return nil, err
 	}
-	plain := *req
-	plain.Body = io.NopCloser(bytes.NewReader(content))
-	return &plain, nil
+	unguarded := *req
+	unguarded.Body = io.NopCloser(bytes.NewReader(content))
+	return &unguarded, nil
 }

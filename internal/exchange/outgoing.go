@@ -3,6 +3,7 @@ package exchange
 import (
 	"errors"
 	"io"
+	"net/http"
 	"sync/atomic"
 	"time"
 )
@@ -35,11 +36,29 @@ const (
 	cutShort                   // the last byte of a watched body was not read, and now cannot be
 )
 
-// outgoing tracks a request's body in one of three ways:
-//   - A large or streamed body is watched, to see its progress and whether its last byte is read.
-//   - A small one is guarded if there is middleware, to see whether anything reads it.
-//   - Otherwise it is left as it is.
-//
+// bodyKind is how a request's body is tracked.
+type bodyKind int
+
+const (
+	noBody  bodyKind = iota
+	watched          // it is large or streamed: each read shows progress, and the last one releases it
+	guarded          // it is small, and middleware may refuse it: the first read releases it
+	plain            // it is small, and goes straight to the transport
+)
+
+func (e *Exchange) kindOfBody(req *http.Request) bodyKind {
+	switch {
+	case req.ContentLength == 0:
+		return noBody
+	case e.Streamed || req.ContentLength > smallStep:
+		return watched
+	case e.Sender.HasMiddleware():
+		return guarded
+	}
+	return plain
+}
+
+// outgoing tracks a request's body, to tell whether it can have gone out whole.
 // net/http and middleware may go on reading after they have returned. Once outgoing is stopped, those reads fail.
 type outgoing struct {
 	attempt *attempt
@@ -52,24 +71,24 @@ type outgoing struct {
 	guarded atomic.Bool
 
 	// The rest is for a watched body.
-	source   io.Closer
-	reading  chan struct{} // a lock that can be waited for with a timeout
 	stopped  atomic.Bool
+	first    watchedBody   // the request's own body, as opposed to one from getBody
+	reading  chan struct{} // a lock that can be waited for with a timeout
 	failure  atomic.Pointer[error]
 	panicked atomic.Pointer[any]
 }
 
-func (o *outgoing) attach(a *attempt) {
+func (o *outgoing) attach(a *attempt, kind bodyKind) {
 	req := &a.request
-	switch {
-	case req.ContentLength == 0:
+	switch kind {
+	case noBody:
 		return
-	case a.exchange.Streamed || req.ContentLength > smallStep:
+	case watched:
 		o.stateIfStopped = cutShort
-		o.source = req.Body
 		o.reading = make(chan struct{}, 1)
-		req.Body = &watchedBody{ReadCloser: req.Body, outgoing: o, size: req.ContentLength}
-	case a.exchange.Sender.HasMiddleware():
+		o.first = watchedBody{ReadCloser: req.Body, outgoing: o}
+		req.Body = &o.first
+	case guarded:
 		o.stateIfStopped = unread
 		o.guarded.Store(true)
 		req.Body = &guardedBody{ReadCloser: req.Body, outgoing: o}
@@ -92,7 +111,7 @@ func (o *outgoing) getBody() (io.ReadCloser, error) {
 	if err != nil || o.stateIfStopped != cutShort {
 		return body, err
 	}
-	return &watchedBody{ReadCloser: body, outgoing: o, size: o.attempt.request.ContentLength}, nil
+	return &watchedBody{ReadCloser: body, outgoing: o}, nil
 }
 
 // release reports whether the body may go out whole. It may not if stop came first.
@@ -108,11 +127,11 @@ func (o *outgoing) settle(state bodyState) bodyState {
 // If the source panicked on net/http's goroutine, stop panics on the caller's.
 func (o *outgoing) stop() (_ bodyState, sourceErr error) {
 	state := o.settle(o.stateIfStopped)
-	if o.source == nil {
+	if o.first.ReadCloser == nil {
 		return state, nil
 	}
 	o.stopped.Store(true)
-	_ = o.source.Close()
+	_ = o.first.Close()
 	select {
 	case o.reading <- struct{}{}:
 		<-o.reading
@@ -143,8 +162,8 @@ func (b *guardedBody) Read(p []byte) (int, error) {
 // watchedBody takes each read as a sign that the bytes before it were sent. It is released by its last byte.
 type watchedBody struct {
 	io.ReadCloser
-	outgoing   *outgoing
-	size, read int64
+	outgoing *outgoing
+	read     int64
 }
 
 func (b *watchedBody) Read(p []byte) (n int, err error) {
@@ -171,14 +190,15 @@ func (b *watchedBody) Read(p []byte) (n int, err error) {
 	if err != nil && err != io.EOF {
 		store(&o.failure, err)
 	}
-	if b.read < b.size {
+	size := o.attempt.request.ContentLength
+	if b.read < size {
 		o.attempt.watchdog.progress()
 		return n, err
 	}
 	if !o.release() { // the attempt ended during this read
 		return 0, errStopped
 	}
-	o.attempt.watchdog.sent(b.size)
+	o.attempt.watchdog.sent(size)
 	return n, err
 }
 

@@ -4,18 +4,18 @@ import (
 	"errors"
 	"net"
 	"syscall"
+	"time"
 )
 
 // provesUnsent reports whether the server cannot have got the whole request.
 // A false proof costs a second charge, so whatever is not listed here proves nothing.
 func provesUnsent(f *Facts, seen *events, body bodyState, handedOver bool) bool {
 	if seen.connections > 0 {
-		// In TLS 1.3 the client writes its request before it learns that its certificate was refused.
-		refused := seen.connections == 1 && !seen.connecting && seen.answers == 0 && isCertificateAlert(f.Err)
-		return refused || body == cutShort
+		// Middleware may have read only part of the body, and sent a whole one of its own.
+		return body == cutShort && !seen.wroteWhole || wasRefused(f, seen)
 	}
 	switch {
-	case seen.connecting: // net/http looked for a connection, and never got one
+	case seen.connecting > 0: // net/http looked for a connection, and never got one
 		return true
 	case body == released: // something read the body out of the trace's sight, and may have sent it
 		return false
@@ -25,6 +25,20 @@ func provesUnsent(f *Facts, seen *events, body bodyState, handedOver bool) bool 
 		return false
 	}
 	return body == cutShort || body == unread // middleware refused the request
+}
+
+// wasRefused reports whether the server refused the client's certificate on the attempt's only connection.
+// In TLS 1.3 the client writes its request before it learns of that.
+func wasRefused(f *Facts, seen *events) bool {
+	if seen.connections != 1 || seen.answers != 0 || !isCertificateAlert(f.Err) {
+		return false
+	}
+	// The alert may have come from another connection that middleware asked for, so this one must show it too.
+	// HTTP/2 reports an error a moment before it closes the connection.
+	for waited := time.Duration(0); waited < stopGrace && !isClosed(seen.conn); waited += time.Millisecond {
+		time.Sleep(time.Millisecond)
+	}
+	return hiddenAlert(seen.conn) != nil
 }
 
 func isDialError(err error) bool {

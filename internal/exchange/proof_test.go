@@ -267,6 +267,7 @@ func demandingServer(t *testing.T, version uint16) *httptest.Server {
 	srv := httptest.NewUnstartedServer(http.HandlerFunc(func(http.ResponseWriter, *http.Request) { t.Error("a request got through") }))
 	srv.TLS = &tls.Config{MaxVersion: version, ClientAuth: tls.RequireAndVerifyClientCert, ClientCAs: x509.NewCertPool()}
 	srv.Config.ErrorLog = log.New(io.Discard, "", 0)
+	srv.EnableHTTP2 = true
 	srv.StartTLS()
 	t.Cleanup(srv.Close)
 	return srv
@@ -288,6 +289,16 @@ func TestARefusedClientCertificateIsTriedOnce(t *testing.T) {
 				assert.ErrorContains(t, &failure, "remote error: tls:", name)
 			}
 		}
+	}
+}
+
+// After the first refusal, net/http asks for a connection twice, since it first finds the dead one.
+func TestEachCallOverHTTP2LearnsOfARefusedCertificate(t *testing.T) {
+	t.Parallel()
+	srv := demandingServer(t, tls.VersionTLS13)
+	client := NewClient(t, srv.URL, Trusting(srv), OnHTTP2())
+	for range 10 {
+		assertProof(t, fileverity.OutcomeNotRun, client, detect(10), "")
 	}
 }
 
