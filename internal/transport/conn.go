@@ -11,7 +11,8 @@ const (
 	// answerGrace is the longest that a write's error is held back. net/http usually closes the connection much sooner.
 	answerGrace = 250 * time.Millisecond
 
-	// The error of a write below bodyWrite bytes is not held back. That may be TLS's closing alert, which Close waits for.
+	// bodyWrite is the smallest write whose error is held back. A smaller one may be TLS's closing alert,
+	// and holding that back would delay Close.
 	bodyWrite = 100
 )
 

@@ -3,6 +3,7 @@ package transport
 import (
 	"crypto/tls"
 	"errors"
+	"fmt"
 	"net/http"
 	"slices"
 )
@@ -30,18 +31,19 @@ func Connect(s Settings) (*Sender, error) {
 	switch {
 	case given == nil:
 		return connectOwn(s)
-	case isForeign(given) && s.TLS != nil:
+	case s.TLS != nil && (isForeign(given) || dialsTLSItself(given.(*http.Transport))):
 		return nil, errors.New("WithTLSConfig cannot reach into the transport of WithHTTPClient: set TLS on that transport")
 	case isForeign(given):
 		s.Client.Transport = foreign{given}
 	case s.TLS != nil:
 		changed := given.(*http.Transport).Clone()
 		changed.TLSClientConfig = s.TLS.Clone()
+		offerOnlyWhatItSpeaks(changed)
 		given = changed
 		s.Client.Transport = changed
 	}
 	bare := Sender{pool: given, client: s.Client}
-	return bare.Wrap(s.Middleware)
+	return bare.wrap(s.Middleware)
 }
 
 func connectOwn(s Settings) (*Sender, error) {
@@ -49,7 +51,7 @@ func connectOwn(s Settings) (*Sender, error) {
 	own.TLSClientConfig = s.TLS.Clone()
 	bare := Sender{client: s.Client}
 	bare.client.Transport = own
-	sender, err := bare.Wrap(s.Middleware)
+	sender, err := bare.wrap(s.Middleware)
 	if err != nil {
 		return nil, err
 	}
@@ -64,7 +66,29 @@ func connectOwn(s Settings) (*Sender, error) {
 }
 
 // Wrap returns a sender on the same pool, with more middleware around that of s.
+// It refuses middleware that changes the TLS settings of the pool: open connections would escape them.
 func (s *Sender) Wrap(middleware []Middleware) (*Sender, error) {
+	shared, exposed := s.client.Transport.(*http.Transport)
+	if !exposed || len(middleware) == 0 {
+		return s.wrap(middleware)
+	}
+	before := shared.Clone()
+	wrapped, err := s.wrap(middleware)
+	if describeTLS(shared) != describeTLS(before) {
+		shared.TLSClientConfig = before.TLSClientConfig
+		shared.DialTLSContext = before.DialTLSContext
+		shared.DialTLS = before.DialTLS //nolint:staticcheck // deprecated, but net/http still honours it
+		return nil, errors.New("the middleware of With cannot change the TLS of connections that clients share: set TLS in NewClient")
+	}
+	return wrapped, err
+}
+
+// describeTLS gives the TLS settings of t as text, since the functions among them cannot be compared otherwise.
+func describeTLS(t *http.Transport) string {
+	return fmt.Sprintf("%#v %p %p", t.TLSClientConfig.Clone(), t.DialTLSContext, t.DialTLS) //nolint:staticcheck // as above
+}
+
+func (s *Sender) wrap(middleware []Middleware) (*Sender, error) {
 	wrapped := *s
 	for _, wrap := range slices.Backward(middleware) {
 		wrapped.client.Transport = wrap(wrapped.client.Transport)

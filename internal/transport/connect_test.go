@@ -46,7 +46,7 @@ func TestItOffersOnlyWhatItSpeaks(t *testing.T) {
 		w.Header().Set("X-Request-Id", r.Proto)
 		WriteAnalysis(w, r)
 	})
-	config := srv.Client().Transport.(*http.Transport).TLSClientConfig.Clone()
+	config := trustIn(srv)
 	config.NextProtos = []string{"h2", "http/1.1"}
 	given := fileverity.WithTLSConfig(config)
 	set := Tuned(func(t *http.Transport) { t.TLSClientConfig = config })

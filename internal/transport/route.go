@@ -23,12 +23,10 @@ type route struct {
 func addRoute(t *http.Transport, followsDefault bool) *http.Transport {
 	r := &route{pool: t, followsDefault: followsDefault}
 	if speaksHTTP2(t) {
-		// HTTP/2 has registered itself for https, and net/http cannot undo that. So a copy makes the connections.
-		// t becomes another copy, since a copy has nothing registered, and the "h2" entry keeps HTTP/2 out of it.
+		// HTTP/2 has taken the place for https that route needs. So t gives it up, and a copy makes the connections.
 		r.pool = t.Clone()
 		r.separate = true
-		*t = *t.Clone()
-		t.TLSNextProto = map[string]func(string, *tls.Conn) http.RoundTripper{"h2": nil}
+		unregisterHTTP2(t)
 	}
 	for _, scheme := range []string{"http", "https"} {
 		func() {
@@ -37,6 +35,17 @@ func addRoute(t *http.Transport, followsDefault bool) *http.Transport {
 		}()
 	}
 	return r.pool
+}
+
+// unregisterHTTP2 frees the place for https in t, and leaves its settings as they are for middleware that copies it.
+// net/http sets up HTTP/2 once, when a transport is first used or copied. So a fresh copy does that with HTTP/2 off.
+func unregisterHTTP2(t *http.Transport) {
+	protocols, offered := t.Protocols, t.TLSClientConfig
+	*t = *t.Clone()
+	t.Protocols = new(http.Protocols)
+	t.Protocols.SetHTTP1(true)
+	t.Clone()
+	t.Protocols, t.TLSClientConfig = protocols, offered
 }
 
 func (r *route) RoundTrip(req *http.Request) (*http.Response, error) {
@@ -57,12 +66,17 @@ func (r *route) RoundTrip(req *http.Request) (*http.Response, error) {
 
 // hasTLSSettings reports whether middleware has said anything about TLS. Another transport would ignore that.
 func hasTLSSettings(t *http.Transport) bool {
-	if t.DialTLSContext != nil || t.DialTLS != nil { //nolint:staticcheck // deprecated, but net/http still honours it
+	if dialsTLSItself(t) {
 		return true
 	}
 	config := t.TLSClientConfig
 	// Setting up HTTP/2 makes a configuration with nothing but the protocols.
 	return config != nil && !reflect.DeepEqual(config, &tls.Config{NextProtos: config.NextProtos})
+}
+
+// dialsTLSItself reports whether t has a dialer that makes it ignore its TLSClientConfig.
+func dialsTLSItself(t *http.Transport) bool {
+	return t.DialTLSContext != nil || t.DialTLS != nil //nolint:staticcheck // deprecated, but net/http still honours it
 }
 
 // foreign is a transport that is not net/http's, such as a mock or a tracer.

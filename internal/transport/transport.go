@@ -8,7 +8,7 @@ import (
 )
 
 const (
-	// maxConnections keeps a crowd of slow calls from using up descriptors. Further calls wait for a free one.
+	// maxConnections bounds a crowd of slow calls. Further calls wait for a free connection.
 	maxConnections = 8192
 
 	// Load balancers commonly drop idle connections at 60 s. Closing first keeps a request from racing with that.
@@ -24,7 +24,7 @@ func New() *http.Transport {
 		Proxy:                  http.ProxyFromEnvironment,
 		OnProxyConnectResponse: checkTunnel,
 		DialContext:            dial,
-		MaxConnsPerHost:        maxConnections,
+		MaxConnsPerHost:        connectionLimit(),
 		MaxIdleConnsPerHost:    freeConnections,
 		IdleConnTimeout:        idleTimeout,
 		TLSHandshakeTimeout:    connectTimeout,

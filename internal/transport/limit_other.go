@@ -1,0 +1,5 @@
+//go:build !unix
+
+package transport
+
+func connectionLimit() int { return maxConnections }
