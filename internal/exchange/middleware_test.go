@@ -87,7 +87,7 @@ func TestAnUploadThatIsGivenUpLeavesOtherHTTP2CallsAlone(t *testing.T) {
 func TestMiddlewareCannotSendItsOwnCopyOfAnUnsentRequest(t *testing.T) {
 	t.Parallel()
 	OnBothProtocols(t, func(t *testing.T, srv *fvt.Server) {
-		for kind, body := range map[string]any{"with a body": Photo, "with none": nil} {
+		for _, body := range []any{nil, Photo} {
 			reported, late := make(chan struct{}), make(chan error)
 			waiting := &httptrace.ClientTrace{GetConn: func(string) { <-reported }}
 			givingUp := Intercept(func(next http.RoundTripper, req *http.Request) (*http.Response, error) {
@@ -99,9 +99,12 @@ func TestMiddlewareCannotSendItsOwnCopyOfAnUnsentRequest(t *testing.T) {
 				return nil, errOpen
 			})
 			_, err := srv.Client(noRetries, givingUp).Do(t.Context(), http.MethodPost, "/analyses", body, nil)
-			assert.Equal(t, fileverity.OutcomeNotRun, FailureOf(t, err).Outcome, kind)
+			assert.Equal(t, fileverity.OutcomeNotRun, FailureOf(t, err).Outcome, body)
 			close(reported)
-			assert.Error(t, <-late, kind)
+			assert.Error(t, <-late, body)
+			if body == nil { // its headers are the whole request
+				assert.Never(t, func() bool { return len(srv.Requests()) > 0 }, 200*time.Millisecond, 10*time.Millisecond)
+			}
 		}
 		assert.Empty(t, srv.Runs())
 	})
