@@ -42,11 +42,11 @@ type callState struct {
 	last attemptResult
 	// attempts counts requests, refusals counts the 429s, and retries counts the waits of the schedule that are used up.
 	attempts, refusals, retries int
-	// A call is as uncertain as its most uncertain attempt.
+	// mayHaveRun is set once any attempt may have done the work, and doubt once any leaves the charge unknown. Neither is ever cleared.
 	mayHaveRun, doubt bool
 	// lostSend is set by a send that may have started work. awaitsOwnWork is set once the service says that work is running.
 	lostSend, awaitsOwnWork bool
-	// The times at which the schedule's first attempt and its latest one ended.
+	// firstEnded is when the attempt before the first counted retry ended, and scheduleEnded when the latest one of the schedule did.
 	firstEnded, scheduleEnded time.Time
 
 	throttle throttle.Caller
@@ -71,7 +71,7 @@ func (s *callState) add(r *attemptResult, f *exchange.Facts, scheduled int) {
 	s.lostSend = s.lostSend || resent || r.doubt && !r.keyInUse()
 	s.awaitsOwnWork = s.awaitsOwnWork || s.lostSend && r.code == ErrIdempotencyInProgress
 
-	// An attempt that the client cut off says less than the answer before it, so that one stays the last.
+	// An attempt that the client cut off has no answer, so the caller is told of the answer before it.
 	switch {
 	case errors.Is(f.Err, exchange.ErrCutoff):
 		s.stop = expired
@@ -91,6 +91,7 @@ func (s *callState) addSkip(now time.Time, retryAfter time.Duration, scheduled i
 	s.last.retryAfter, s.last.hasRetryAfter = retryAfter, retryAfter > 0
 }
 
+// noteEnd records the times from which overtimeEnds counts.
 func (s *callState) noteEnd(now time.Time, scheduled int) {
 	if s.retries == 0 {
 		s.firstEnded = now
@@ -100,6 +101,7 @@ func (s *callState) noteEnd(now time.Time, scheduled int) {
 	}
 }
 
+// follow applies a decision. A retry that is not free uses up one wait of the schedule.
 func (s *callState) follow(d retryDecision) {
 	s.stop, s.wait, s.free = d.stop, d.wait, d.free
 	if d.stop == notStopped && !d.free {
@@ -107,8 +109,8 @@ func (s *callState) follow(d retryDecision) {
 	}
 }
 
-// overtimeEnds is how long the call may go on past its schedule, or zero if it may not.
-// Only a call whose work is already paid for gets overtime.
+// overtimeEnds is the time until which the call may retry once its schedule is used up, or zero if it may not.
+// Only a call whose work is already paid for gets such overtime: a poll, or a call that waits for its own lost request.
 func (c *call) overtimeEnds(s *callState) time.Time {
 	switch {
 	case c.isPoll:
@@ -159,7 +161,7 @@ func (c *call) decideRetry(s *callState, in retryInputs) retryDecision {
 		askedTooMuch := last.hasRetryAfter && wait > c.maxRetryAfter
 		return !askedTooMuch && (in.deadline.IsZero() || wait < in.deadline.Sub(in.now)-work)
 	}
-	// An attempt that the deadline cuts off takes the place of one that would have finished.
+	// Under a rate limit, an attempt that its deadline cuts off wastes a place that another call could have used.
 	// So a free retry needs time for the slowest recent success, and any other for the fastest.
 	wait, hasRetry := c.nextWait(last, 0)
 	free := in.mayBeFree && hasRetry && fits(wait, in.slowest)
@@ -172,6 +174,7 @@ func (c *call) decideRetry(s *callState, in retryInputs) retryDecision {
 	case c.key.ExpiredAt(in.now.Add(wait)):
 		return retryDecision{stop: expired}
 	}
+	// Jitter only lengthens a wait. After a 429 the throttle adds its own.
 	if longer := wait + time.Duration(in.chance*c.jitter*float64(wait)); fits(longer, 0) && !last.rateLimited() {
 		wait = max(wait, longer)
 	}
@@ -199,7 +202,7 @@ const shortestOvertimeWait = 100 * time.Millisecond
 func (c *call) countedWait(s *callState, now time.Time) (wait time.Duration, hasRetry bool) {
 	used := s.retries
 	if s.last.rateLimited() {
-		used = max(used, s.refusals-1) // a call that has tried for free does not start its schedule afresh
+		used = max(used, s.refusals-1) // once 429s stop being free, the earlier ones count too
 	}
 	wait, hasRetry = c.nextWait(&s.last, used)
 	if hasRetry || !c.mayRetry() {
@@ -225,10 +228,10 @@ func (c *call) retry(ctx context.Context, state *callState, into result) {
 
 	loop := retryablehttp.Client{
 		// The exchange also hides the pool from the library, which would empty it after each failure.
-		HTTPClient: &http.Client{Transport: &exchange.Exchange{
+		HTTPClient: &http.Client{Transport: &countedExchange{caller: &state.throttle, Exchange: exchange.Exchange{
 			Sender: c.client.sender, StallTimeout: c.attemptTimeout, Cutoff: c.key.Expires,
 			MaxBody: c.maxResponseBytes, Streamed: c.File != nil,
-		}},
+		}}},
 		RetryMax: math.MaxInt, // decideRetry counts
 		CheckRetry: func(ctx context.Context, resp *http.Response, err error) (bool, error) {
 			facts := exchange.FactsOf(resp, err)
@@ -255,9 +258,21 @@ func (c *call) retry(ctx context.Context, state *callState, into result) {
 	envelope := wire.Envelope{BaseURL: c.client.baseURL, APIKey: c.client.apiKey, IdempotencyKey: c.key.Value, Header: c.header}
 	_, _ = loop.Do(c.HTTP(ctx, envelope)) //nolint:bodyclose // state has it all, and the body is in memory
 
-	if state.stop == notStopped { // only the context ends the loop during a wait
+	if state.stop == notStopped { // the loop ended during a wait, which only the context can cause
 		state.follow(retryDecision{stop: interrupted, wait: state.last.retryAfter})
 	}
+}
+
+// countedExchange tells the throttle for how long each attempt is in flight.
+type countedExchange struct {
+	exchange.Exchange
+	caller *throttle.Caller
+}
+
+func (e *countedExchange) RoundTrip(req *http.Request) (*http.Response, error) {
+	e.caller.SetInFlight(true)
+	defer e.caller.SetInFlight(false)
+	return e.Exchange.RoundTrip(req)
 }
 
 // joinThrottle makes the call known to the throttle of its API key, endpoint and model.
@@ -277,7 +292,7 @@ func (c *call) tellThrottle(caller *throttle.Caller, f *exchange.Facts, r *attem
 	switch {
 	case f.Interrupted, f.SourceErr != nil, impatient: // the caller's own trouble says nothing of the service
 	case r.rateLimited():
-		in.mayBeFree, in.fastest, in.slowest = caller.Refused(f.Ended, r.retryAfter)
+		in.mayBeFree, in.fastest, in.slowest = caller.Refused(f.Ended, took, r.retryAfter)
 	case r.broken, r.retryable() && !r.keyInUse():
 		caller.Failed(f.Ended, took, r.retryAfter)
 	default:
@@ -288,9 +303,32 @@ func (c *call) tellThrottle(caller *throttle.Caller, f *exchange.Facts, r *attem
 // spread follows each wait, and keeps calls that failed together from coming back together.
 func (s *callState) spread(ctx context.Context) {
 	if s.free {
-		s.throttle.Spread(ctx)
+		sleepWithin(ctx, s.throttle.Span)
 	} else {
-		throttle.Sleep(ctx, s.throttle.ReturnDelay())
+		sleep(ctx, s.throttle.ReturnDelay())
+	}
+}
+
+// sleepWithin sleeps for a random share of a span. It does so in naps, since the span shrinks as other calls get through.
+func sleepWithin(ctx context.Context, spanFrom func(start time.Time) time.Duration) {
+	start := time.Now()
+	for share := rand.Float64(); ctx.Err() == nil; {
+		span := spanFrom(start)
+		nap := time.Second + time.Since(start)/8
+		if rest := time.Duration(share * float64(span)); rest <= nap {
+			sleep(ctx, rest)
+			return
+		}
+		sleep(ctx, nap)
+		share -= float64(nap) / float64(span)
+	}
+}
+
+// sleep returns after d, or as soon as ctx ends.
+func sleep(ctx context.Context, d time.Duration) {
+	select {
+	case <-time.After(d):
+	case <-ctx.Done():
 	}
 }
 
@@ -309,14 +347,14 @@ func (c *call) skipOutage(ctx context.Context, state *callState) {
 		if !skip {
 			return
 		}
-		throttle.Sleep(ctx, takes) // or the schedule would run out sooner than without the throttle
+		sleep(ctx, takes) // a skip takes as long as a failure, so that the schedule lasts as long
 		now := time.Now()
 		state.addSkip(now, retryAfter, len(c.schedule))
 		state.follow(c.decideRetry(state, inputsAt(ctx, now)))
 		if state.stop != notStopped {
 			return
 		}
-		throttle.Sleep(ctx, state.wait)
+		sleep(ctx, state.wait)
 		state.spread(ctx)
 	}
 }

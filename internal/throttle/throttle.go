@@ -3,24 +3,19 @@
 package throttle
 
 import (
-	"context"
 	"maps"
 	"math"
-	"math/rand/v2"
 	"sync"
 	"time"
 )
 
 const (
-	mostFreeRefusals = 40
+	mostFreeRefusals, mostOvertakings = 40, 8
 	// An outage begins once outageCalls calls have failed over outageSpan, with no success between.
 	// It ends with a success, or outageLinger after the last failure.
-	outageCalls  = 200
-	outageSpan   = 2 * time.Second
-	outageLinger = 600 * time.Millisecond
+	outageCalls, outageSpan, outageLinger = 200, 2 * time.Second, 600 * time.Millisecond
 	// One attempt goes out in each probeGap of an outage, and one in each returnGap after an announced one.
-	probeGap  = 250 * time.Millisecond
-	returnGap = time.Second / 1200
+	probeGap, returnGap = 250 * time.Millisecond, time.Second / 1200
 	// Successes are averaged over two spans, in seconds, since a limit may count by the second or by the minute.
 	shortSpan, longSpan = 2.0, 60.0
 )
@@ -39,16 +34,17 @@ type Throttle struct {
 func New() *Throttle { return &Throttle{kinds: map[Kind]*counters{}} }
 
 type counters struct {
-	// calls counts those under way, and refused those among them that have met the rate limit.
-	calls, refused int
-	// quietSince is the last success, or the moment when refused rose from 0 if that is later.
-	quietSince, lastSuccess time.Time
-	fastest, slowest        time.Duration // among recent successes
+	// calls counts those under way, refused those among them that have had a 429, and everRefused all that ever had one.
+	calls, refused, everRefused int
+	inFlight                    map[time.Time]int // unanswered attempts, by the quarter of a second in which they were sent
+	// A recovery is a refused call that gets through. An overtaking is a refused call that a newer, unrefused one passes.
+	lastSuccess, lastRecovery time.Time
+	overtakings, overtaken    int           // overtakings since lastRecovery, and everRefused as of the last, so that no call counts twice
+	fastest, slowest          time.Duration // among recent successes
 	// The rates are successes a second as of lastSuccess. bestRate is the highest longRate since refused rose from 0.
 	shortRate, longRate, bestRate float64
 
-	// failed counts the calls that have had their first failure since lastSuccess.
-	failed                    int
+	failed                    int // calls that have had their first failure since lastSuccess
 	firstFailure, lastFailure time.Time
 	failureTook, retryAfter   time.Duration // of the last failure
 	nextProbe, nextReturn     time.Time
@@ -60,14 +56,13 @@ type Caller struct {
 	Schedule time.Duration // the sum of its waits
 	Yields   bool          // it is a poll, which leaves room for other calls
 
-	mu                   *sync.Mutex
-	kind                 *counters
-	successBeforeJoining time.Time
-	refusals             int
-	firstRefusal         time.Time
-	patience             time.Duration // how long it believes in a limit that lets nothing through
-	hasFailed            bool
-	announced            bool // it is sitting out the retry-after of an outage
+	mu                      *sync.Mutex
+	kind                    *counters
+	joined, sent            time.Time
+	refusals, refusedBefore int           // its own 429s, and everRefused when it joined
+	refusalTook, patience   time.Duration // how long its last 429 took, and how long it waits with no success in sight
+	early, hasFailed        bool          // early means that no call was being refused when it joined
+	announced               bool          // it is sitting out the retry-after of an outage
 }
 
 // Join counts the caller among those of its kind, until it calls Leave.
@@ -79,11 +74,11 @@ func (t *Throttle) Join(kind Kind, c *Caller) {
 		t.sweepAt = 2*len(t.kinds) + 1000
 	}
 	if t.kinds[kind] == nil {
-		t.kinds[kind] = &counters{}
+		t.kinds[kind] = &counters{inFlight: map[time.Time]int{}}
 	}
-	c.mu, c.kind = &t.mu, t.kinds[kind]
+	c.mu, c.kind, c.joined = &t.mu, t.kinds[kind], time.Now()
+	c.refusedBefore, c.early = c.kind.everRefused, c.kind.refused == 0
 	c.kind.calls++
-	c.successBeforeJoining = c.kind.lastSuccess
 }
 
 // Leave ends the call.
@@ -92,6 +87,21 @@ func (c *Caller) Leave() {
 	defer c.mu.Unlock()
 	c.kind.calls--
 	c.kind.refused -= min(c.refusals, 1)
+}
+
+// SetInFlight reports that an attempt goes out, or that it is over.
+func (c *Caller) SetInFlight(out bool) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	switch inFlight := c.kind.inFlight; {
+	case out:
+		c.sent = time.Now().Truncate(time.Second / 4)
+		inFlight[c.sent]++
+	case inFlight[c.sent] > 1:
+		inFlight[c.sent]--
+	default:
+		delete(inFlight, c.sent)
+	}
 }
 
 // Succeeded reports an attempt that got through to a working service, whatever its answer.
@@ -105,87 +115,90 @@ func (c *Caller) Succeeded(now time.Time, took time.Duration) {
 	k.shortRate = k.faded(k.shortRate, shortSpan, now) + 1/shortSpan
 	k.longRate = k.faded(k.longRate, longSpan, now) + 1/longSpan
 	k.bestRate = max(k.bestRate, k.longRate)
-	k.lastSuccess, k.quietSince = now, now
-	k.failed = 0
+	k.lastSuccess, k.failed = now, 0
+	if c.refusals > 0 {
+		k.lastRecovery, k.overtakings = now, 0
+	} else if c.refusedBefore > k.overtaken {
+		k.overtakings, k.overtaken = k.overtakings+1, c.refusedBefore
+	}
 }
 
+// faded returns what is left now of a rate, which has been falling since lastSuccess.
 func (k *counters) faded(rate, span float64, now time.Time) float64 {
 	return rate * math.Exp(-now.Sub(k.lastSuccess).Seconds()/span)
 }
 
-// Refused reports a 429. It is free if the call is one of several behind a limit that lets some through.
-// Then it need not use up a retry, and fastest and slowest say how long recent successes took.
-func (c *Caller) Refused(now time.Time, retryAfter time.Duration) (free bool, fastest, slowest time.Duration) {
+// Refused reports a 429. A free one need not use up a retry, and fastest and slowest then say how long recent successes took.
+func (c *Caller) Refused(now time.Time, took, retryAfter time.Duration) (free bool, fastest, slowest time.Duration) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	k := c.kind
 	if k.refused == 0 {
-		k.quietSince = now
 		k.bestRate = k.faded(k.longRate, longSpan, now)
 	}
 	if c.refusals == 0 {
 		k.refused++
-		c.firstRefusal = now
+		k.everRefused++
 	}
 	c.refusals++
-	c.announced = false
-	c.patience = 16 * (c.Schedule + retryAfter) // 224 s by default, which outlasts a few windows of a minute
-
-	alone := k.calls == 1 && k.lastSuccess.Equal(c.successBeforeJoining)
-	// Slow work or a full window may have allowed no success yet. Only a call with time to spare waits to see.
-	hopefulSince := k.lastSuccess
-	if c.Deadline.IsZero() || c.Deadline.Sub(now) > c.patience {
-		hopefulSince = k.quietSince
-	}
-	if alone || now.Sub(hopefulSince) > c.patience || c.refusals > mostFreeRefusals {
+	c.refusalTook, c.announced = took, false
+	c.patience = 5*c.Schedule + 2*retryAfter // 70 s by default, which outlasts a window of a minute
+	alone := k.calls == 1 && !k.lastSuccess.After(c.joined)
+	if alone || c.refusals > mostFreeRefusals || !c.waitingMayPay(now) {
 		return false, 0, 0
 	}
 	return true, k.fastest, k.slowest
 }
 
-// Spread follows the wait after a free refusal. It sleeps for a random share of a span, so that refused calls return one by one.
-// The span is looked up again after each nap, since it shrinks as the others get through.
-func (c *Caller) Spread(ctx context.Context) {
-	start := time.Now()
-	for share := rand.Float64(); ctx.Err() == nil; {
-		span := c.span(start)
-		nap := time.Second + time.Since(start)/8
-		if rest := time.Duration(share * float64(span)); rest <= nap {
-			Sleep(ctx, rest)
-			return
-		}
-		Sleep(ctx, nap)
-		share -= float64(nap) / float64(span)
+// waitingMayPay tells a rate limit from a quota that is used up, and from calls that the service always refuses.
+func (c *Caller) waitingMayPay(now time.Time) bool {
+	k := c.kind
+	if now.Sub(k.lastRecovery) < 3*c.patience {
+		return true // waiting has paid for another call, so this is a limit
 	}
+	if k.overtakings >= mostOvertakings {
+		return false // new calls get through and refused ones never do, so the 429s are about those calls
+	}
+	for sent := range k.inFlight {
+		if now.Sub(sent) > 2*c.refusalTook+time.Second/2 {
+			return true // that attempt is too slow for a 429, so it was let in
+		}
+	}
+	// With no success at all, other clients may be holding the limit. Only the first calls wait to see, if they have the time.
+	scout := c.early && (c.Deadline.IsZero() || c.Deadline.Sub(c.joined) > c.patience)
+	return now.Sub(k.lastSuccess) < c.patience || scout && now.Sub(c.joined) < c.patience
 }
 
-// span is the time that the other refused calls need to get through: 10 s for 500 at 50 a second.
-func (c *Caller) span(start time.Time) time.Duration {
+// Span is the time over which calls spread their retries after a free 429. The caller's own wait ended at start.
+// It is about what the other refused calls need to get through: 10 s for 500 at 50 successes a second.
+func (c *Caller) Span(start time.Time) time.Duration {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	k, now := c.kind, time.Now()
-	if now.Sub(k.quietSince) > c.patience {
+	if !c.waitingMayPay(now) {
 		return 0
 	}
 	others := float64(k.refused - 1)
 	backlog := others / max(k.faded(k.shortRate, shortSpan, now), k.bestRate, 1e-9)
 	// The rate is only a guess at first, so early refusals cost little: at most 1 s, 16 s, 81 s and so on.
 	longest := math.Pow(float64(c.refusals), 4)
-	switch {
-	case c.Yields:
-		backlog *= 3
-		longest *= min(others, 60)
-	case !c.Deadline.IsZero():
-		longest = min(longest, c.spareTime(start).Seconds())
+	if c.Yields { // polls take four times as long, which leaves part of the limit to other calls
+		return time.Duration(min(4*backlog, longest*min(others, 60)) * float64(time.Second))
 	}
 	// The span also grows with the call's age, or a few calls would spend all their refusals within one window.
-	age := now.Sub(c.firstRefusal).Seconds()
-	return time.Duration(min(max(backlog, age/4), longest) * float64(time.Second))
+	span := min(max(backlog, now.Sub(c.joined).Seconds()/4), longest)
+	return c.withinDeadline(time.Duration(span*float64(time.Second)), start)
 }
 
-// spareTime is what the throttle may take of the time to the deadline: a quarter of what the work leaves.
-func (c *Caller) spareTime(now time.Time) time.Duration {
-	return (c.Deadline.Sub(now) - c.kind.slowest) / 4
+// withinDeadline cuts a delay to a quarter of the time that the work leaves before the deadline.
+func (c *Caller) withinDeadline(delay time.Duration, now time.Time) time.Duration {
+	switch {
+	case c.Deadline.IsZero():
+		return delay
+	case c.Deadline.Sub(c.joined) < c.Schedule:
+		return 0 // a call that has no time for its own waits has none to give away
+	}
+	return min(delay, (c.Deadline.Sub(now)-c.kind.slowest)/4)
 }
 
 // Failed reports an attempt that the service was unable to answer.
@@ -200,13 +213,11 @@ func (c *Caller) Failed(now time.Time, took, retryAfter time.Duration) {
 		k.failed++
 	}
 	k.lastFailure, k.failureTook, k.retryAfter = now, took, retryAfter
-	c.hasFailed = true
-	c.announced = retryAfter > 0 && k.failed >= outageCalls
+	c.hasFailed, c.announced = true, retryAfter > 0 && k.failed >= outageCalls
 }
 
 func (k *counters) isDown() bool {
-	longEnough := k.failed >= outageCalls && k.lastFailure.Sub(k.firstFailure) >= outageSpan
-	return longEnough && time.Since(k.lastFailure) < outageLinger
+	return k.failed >= outageCalls && k.lastFailure.Sub(k.firstFailure) >= outageSpan && time.Since(k.lastFailure) < outageLinger
 }
 
 // Skips reports whether an outage takes the caller's next attempt, how long that would take to fail, and its retry-after.
@@ -217,7 +228,7 @@ func (c *Caller) Skips() (skip bool, takes, retryAfter time.Duration) {
 	if k.calls == 1 || !k.isDown() {
 		return false, 0, 0
 	}
-	if now := time.Now(); !now.Before(k.nextProbe) {
+	if now := time.Now(); !now.Before(k.nextProbe) { // this attempt goes out, to see whether the service is back
 		k.nextProbe = now.Add(probeGap)
 		return false, 0, 0
 	}
@@ -235,16 +246,5 @@ func (c *Caller) ReturnDelay() time.Duration {
 	now := time.Now()
 	delay := max(c.kind.nextReturn.Sub(now), 0)
 	c.kind.nextReturn = now.Add(delay + returnGap)
-	if !c.Deadline.IsZero() {
-		return min(delay, c.spareTime(now))
-	}
-	return delay
-}
-
-// Sleep returns after d, or as soon as ctx ends.
-func Sleep(ctx context.Context, d time.Duration) {
-	select {
-	case <-time.After(d):
-	case <-ctx.Done():
-	}
+	return c.withinDeadline(delay, now)
 }

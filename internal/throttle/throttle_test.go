@@ -14,6 +14,8 @@ func healthyCall(t *Throttle, kind Kind) {
 	var c Caller
 	t.Join(kind, &c)
 	c.Skips()
+	c.SetInFlight(true)
+	c.SetInFlight(false)
 	c.Succeeded(time.Now(), time.Millisecond)
 	c.Leave()
 }

@@ -26,11 +26,7 @@ func TestNeverWorseThanPlainRetries(t *testing.T) {
 		ours, plain := cond.run(t, sdk), cond.run(t, plainRetries)
 		moreFailed := float64(ours.failed-plain.failed) / float64(len(cond.calls))
 		slowerForNothing := ours.median > plain.median+time.Second && ours.failed >= plain.failed
-		// In a batch with deadlines, a worker that gets through sends again at once, and can starve the rest.
-		// Plain retries sometimes keep the workers in step and escape that. Such a case counts as worse, but has no bound.
-		if !cond.isBatchWithDeadlines() {
-			assert.LessOrEqual(t, moreFailed, 0.10, "%s", cond)
-		}
+		assert.LessOrEqual(t, moreFailed, 0.10, "%s", cond)
 		switch {
 		case moreFailed > 0.02 || slowerForNothing:
 			worse++
@@ -46,10 +42,6 @@ func TestNeverWorseThanPlainRetries(t *testing.T) {
 	t.Logf("of %d conditions, %d are worse and %d better; at worst %.1f%% more calls fail; of %d calls, %d fail against %d",
 		*seeds, worse, better, 100*worst, calls, failed, plainFailed)
 	assert.LessOrEqual(t, worse, inAHundred(1))
-}
-
-func (cond condition) isBatchWithDeadlines() bool {
-	return cond.workers > 0 && slices.ContainsFunc(cond.calls, func(c call) bool { return c.deadline > 0 })
 }
 
 // shortest is how long the batch takes for a client that knows the limit, and sends each call at the first moment that it may.

@@ -87,6 +87,20 @@ func bucket(size int, perSecond float64) limit {
 	}}
 }
 
+// quota admits size requests, and no more. Its refusals ask for a minute's wait.
+func quota(size int) limit {
+	return limit{start: func() limiter {
+		var used int
+		return func(_, _ time.Duration) time.Duration {
+			if used == size {
+				return time.Minute
+			}
+			used++
+			return 0
+		}
+	}}
+}
+
 // reply is what the simulated service answers. Status 0 is a connection that broke.
 type reply struct {
 	status int

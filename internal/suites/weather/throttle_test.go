@@ -61,16 +61,56 @@ func TestACallThatIsAlwaysRefusedEnds(t *testing.T) {
 		assert.Equal(t, 1, r.failed)
 		assert.Equal(t, 41, FailureOf(t, r.calls[0].err).Attempts)
 	})
-	t.Run("after about four minutes, if none does", func(t *testing.T) {
-		r := condition{weather: weather{random429: 1}, calls: steady(500, time.Second, 0)}.run(t, sdk)
-		assert.Equal(t, 500, r.failed)
-		assert.Less(t, r.took, 5*time.Minute)
-		assert.Less(t, r.requestsPerCall(), 6.0)
+	t.Run("on its schedule, if none does, but for the first few calls", func(t *testing.T) {
+		r := condition{weather: weather{random429: 1}, calls: steady(50, 10*time.Second, 0)}.run(t, sdk)
+		assert.Equal(t, 14*time.Second+4*roundTrip, r.median)
+		assert.Less(t, r.took, 100*time.Second)
+		assert.Less(t, r.requestsPerCall(), 4.1)
+	})
+	t.Run("on its schedule, once newer calls have shown that there is no limit", func(t *testing.T) {
+		batch := condition{weather: weather{work: time.Second, doomedStatus: http.StatusTooManyRequests}, calls: steady(500, time.Second, 0), workers: 10}
+		for i := 0; i < len(batch.calls); i += 10 {
+			batch.calls[i].doomed = true
+		}
+		ours, plain := batch.run(t, sdk), batch.run(t, plainRetries)
+		t.Logf("the batch takes %s against %s", ours.took, plain.took)
+		assert.Equal(t, 50, ours.failed)
+		assert.Less(t, ours.took, scale(plain.took, 1.25))
 	})
 	t.Run("on its schedule, if none does and its deadline is near", func(t *testing.T) {
 		r := condition{weather: weather{random429: 1}, calls: steady(500, time.Second, time.Minute)}.run(t, sdk)
 		assert.Equal(t, 14*time.Second+4*roundTrip, r.median)
 	})
+}
+
+// A quota that runs out looks like a full window of a minute, until that minute has passed.
+func TestAQuotaThatRunsOutCostsABatchOneLongWait(t *testing.T) {
+	t.Parallel()
+	for _, size := range []int{0, 100} {
+		for _, retryAfter := range []bool{false, true} {
+			batch := condition{weather: weather{work: time.Second, limit: quota(size), retryAfter: retryAfter}, calls: steady(300, time.Second, 0), workers: 20}
+			ours, plain := batch.run(t, sdk), batch.run(t, plainRetries)
+			t.Logf("a quota of %d, retry-after %t: %s against %s", size, retryAfter, ours.took, plain.took)
+			assert.Equal(t, plain.median, ours.median)
+			assert.Less(t, ours.took, plain.took+100*time.Second)
+		}
+	}
+}
+
+func TestLateCallsWaitForSlowWorkThatIsStillInFlight(t *testing.T) {
+	t.Parallel()
+	const work = 20 * time.Second
+	r := condition{weather: weather{work: work, limit: atATime(10, work)}, calls: steady(10, 4*time.Second, 0)}.run(t, sdk)
+	assert.Zero(t, r.failed)
+}
+
+// Random delays would let a worker that gets through take a whole window for itself, while the others miss their deadlines.
+func TestABatchWithShortDeadlinesStarvesNoWorkers(t *testing.T) {
+	t.Parallel()
+	batch := condition{weather: weather{work: 20 * ms, workVaries: 0.5, limit: fixedWindow(5, time.Second, 0)}, calls: steady(600, time.Second, 6*time.Second), workers: 18}
+	ours, plain := batch.run(t, sdk), batch.run(t, plainRetries)
+	t.Logf("%d fail against %d", ours.failed, plain.failed)
+	assert.LessOrEqual(t, ours.failed, plain.failed)
 }
 
 func TestASpreadEndsWithItsContext(t *testing.T) {
@@ -198,7 +238,7 @@ func TestWaitsOutlastAnOutageThatSkipsTheirPolls(t *testing.T) {
 
 func TestWaitsForFinishedAnalysesGetThroughALimit(t *testing.T) {
 	t.Parallel()
-	for name, w := range map[string]weather{"a window": {limit: fixedWindow(50, time.Second, 0)}, "a bucket": {limit: bucket(5, 50)}, "a fifth at random": {random429: 0.2}} {
+	for name, w := range map[string]weather{"a window": {limit: fixedWindow(50, time.Second, 0)}, "a bucket": {limit: bucket(5, 50)}, "a fifth at random": {random429: 0.2}, "half at random": {random429: 0.5}} {
 		synctest.Test(t, func(t *testing.T) {
 			w.work, w.finished = 20*ms, true
 			s := newService(w)
