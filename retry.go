@@ -326,6 +326,9 @@ func sleepWithin(ctx context.Context, spanFrom func(start time.Time) time.Durati
 
 // sleep returns after d, or as soon as ctx ends.
 func sleep(ctx context.Context, d time.Duration) {
+	if d <= 0 { // a timer that is already due can crash the race detector under testing/synctest
+		return
+	}
 	select {
 	case <-time.After(d):
 	case <-ctx.Done():
