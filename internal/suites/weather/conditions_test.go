@@ -134,7 +134,7 @@ func (d *drawing) addRandomFaults() {
 }
 
 func (d *drawing) addDoomedCalls() {
-	share := min(d.between(0.05, 1.5), 1) // one time in eight it is every call, as when a quota is used up
+	share := min(d.between(0.05, 1.5), 1)  // one time in eight it is every call, as when a quota is used up
 	model := oneOf(d, "fvimg-2", "broken") // with the usual model, it is the files that fail
 	d.doomedStatus = oneOf(d, http.StatusTooManyRequests, http.StatusInternalServerError, http.StatusServiceUnavailable)
 	for i := range d.calls {

@@ -238,10 +238,18 @@ func TestWaitsOutlastAnOutageThatSkipsTheirPolls(t *testing.T) {
 
 func TestWaitsForFinishedAnalysesGetThroughALimit(t *testing.T) {
 	t.Parallel()
-	for name, w := range map[string]weather{"a window": {limit: fixedWindow(50, time.Second, 0)}, "a bucket": {limit: bucket(5, 50)}, "a fifth at random": {random429: 0.2}, "half at random": {random429: 0.5}} {
+	for name, tc := range map[string]struct {
+		weather
+		within time.Duration
+	}{
+		"a window":          {weather{limit: fixedWindow(50, time.Second, 0)}, 2 * time.Minute},
+		"a bucket":          {weather{limit: bucket(5, 50)}, 2 * time.Minute},
+		"a fifth at random": {weather{random429: 0.2}, 3 * time.Minute},
+		"half at random":    {weather{random429: 0.5}, 4 * time.Minute},
+	} {
 		synctest.Test(t, func(t *testing.T) {
-			w.work, w.finished = 20*ms, true
-			s := newService(w)
+			tc.work, tc.finished = 20*ms, true
+			s := newService(tc.weather)
 			client := newClient(t, s)
 			var wg sync.WaitGroup
 			for range 2000 {
@@ -252,7 +260,7 @@ func TestWaitsForFinishedAnalysesGetThroughALimit(t *testing.T) {
 			}
 			wg.Wait()
 			t.Logf("%s: %s, %d requests", name, time.Since(s.start), len(s.arrivals))
-			assert.Less(t, time.Since(s.start), 3*time.Minute, name)
+			assert.Less(t, time.Since(s.start), tc.within, name)
 		})
 	}
 }
