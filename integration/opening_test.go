@@ -144,3 +144,16 @@ func TestAUserWhoMayOnlyReadCanLookEntriesUp(t *testing.T) {
 	assert.NotEmpty(t, entry.Answer)
 	assert.ErrorContains(t, crowd.New(t, journal).Call(t.Context(), 0, "1"), "permission denied")
 }
+
+func TestASearchPathIsReadAsPostgreSQLReadsIt(t *testing.T) {
+	t.Parallel()
+	postgres := rig.Started(t, rig.StartPostgres)
+	admin := connect(t, viaPgx, postgres.URL)
+	for item, schema := range map[string]string{"acme.eu": `"acme.eu"`, "2024": `"2024"`, "My-App": `"my-app"`, "%C3%89A": `"Éa"`} {
+		execute(t, admin, "CREATE SCHEMA "+schema)
+		crowd.New(t, journalIn(t, connect(t, viaPgx, postgres.URL+"&search_path="+item))).Run("", 1, 1)
+		again := crowd.New(t, journalIn(t, connect(t, viaPgx, postgres.URL+"&search_path=public,"+item)))
+		again.Run("", 1, 1)
+		assert.Empty(t, again.Server.Requests(), item)
+	}
+}

@@ -6,9 +6,12 @@ import (
 	"database/sql/driver"
 	"errors"
 	"fmt"
+	"reflect"
 	"slices"
 	"sync"
 	"time"
+
+	"github.com/fileverity/fileverity-go/internal/detach"
 )
 
 const (
@@ -42,7 +45,7 @@ type connection struct {
 
 func (c *connections) whyNoConnection() error { return whyNoConnection(c.db) }
 
-func (c *connections) run(ctx context.Context, statement func(context.Context, *sql.Conn) error) error {
+func (c *connections) run(ctx context.Context, statement statementFunc) error {
 	if err := ctx.Err(); err != nil {
 		return err
 	}
@@ -51,7 +54,7 @@ func (c *connections) run(ctx context.Context, statement func(context.Context, *
 		conn, err := c.connect(ctx)
 		retryFor := retryConnectFor(err)
 		if err == nil {
-			err = c.attempt(ctx, conn, c.patience(failures), statement)
+			err = c.attempt(ctx, conn, c.patience(failures), detached(statement))
 			retryFor = retryStatementFor(err)
 		}
 		if err == nil || time.Since(start) >= retryFor {
@@ -62,6 +65,14 @@ func (c *connections) run(ctx context.Context, statement func(context.Context, *
 		case <-ctx.Done():
 			return fmt.Errorf("%w: %w", ctx.Err(), err)
 		}
+	}
+}
+
+// detached has a statement return when its context ends, even if the driver does not.
+func detached(statement statementFunc) statementFunc {
+	return func(ctx context.Context, conn *sql.Conn) error {
+		_, err := detach.Run(ctx, func() (struct{}, error) { return struct{}{}, statement(ctx, conn) }, func(struct{}) {})
+		return err
 	}
 }
 
@@ -100,32 +111,15 @@ func (c *connections) connect(ctx context.Context) (*connection, error) {
 func (c *connections) fromPool(ctx context.Context, limit time.Duration) (*connection, error) {
 	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	type result struct {
-		conn *sql.Conn
-		err  error
+	// lib/pq ignores the context during its handshake.
+	conn, err := detach.Run(ctx, func() (*sql.Conn, error) { return c.db.Conn(ctx) }, func(late *sql.Conn) { _ = late.Close() })
+	switch {
+	case err == nil:
+		return &connection{Conn: conn, takenAt: time.Now()}, nil
+	case expired(ctx):
+		return nil, fmt.Errorf("%w: %w", errNoConnection, c.whyNoConnection())
 	}
-	results := make(chan result)
-	go func() { // lib/pq ignores the context during its handshake
-		conn, err := c.db.Conn(ctx)
-		select {
-		case results <- result{conn, err}:
-		case <-ctx.Done():
-			if err == nil {
-				_ = conn.Close()
-			}
-		}
-	}()
-	select {
-	case r := <-results:
-		if r.err == nil {
-			return &connection{Conn: r.conn, takenAt: time.Now()}, nil
-		}
-		if !expired(ctx) {
-			return nil, r.err
-		}
-	case <-ctx.Done():
-	}
-	return nil, fmt.Errorf("%w: %w", errNoConnection, c.whyNoConnection())
+	return nil, err
 }
 
 // expired does not rely on ctx.Err alone, since a socket's deadline can pass just before the context's timer fires.
@@ -134,26 +128,17 @@ func expired(ctx context.Context) bool {
 	return ctx.Err() != nil || !time.Now().Before(deadline)
 }
 
-// attempt runs a statement once, and then releases or discards conn. It returns after limit, even if the driver does not.
-func (c *connections) attempt(ctx context.Context, conn *connection, limit time.Duration, statement func(context.Context, *sql.Conn) error) error {
+// attempt runs a statement once, for up to limit, and then releases or discards conn.
+func (c *connections) attempt(ctx context.Context, conn *connection, limit time.Duration, statement statementFunc) error {
 	limited, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	interrupt := interrupterOf(conn.Conn)
-	done := make(chan error, 1)
-	go func() { done <- statement(limited, conn.Conn) }()
-
-	var err error
-	select {
-	case err = <-done:
-	case <-limited.Done():
-	}
+	stopWatching := context.AfterFunc(limited, interrupterOf(conn.Conn))
+	err := statement(limited, conn.Conn)
+	interrupted := !stopWatching()
 	switch {
-	case expired(limited): // even a success is in doubt now, since a cancelled commit does not wait for a standby
+	case interrupted || expired(limited): // even a success is in doubt now, since a cancelled commit does not wait for a standby
 		err = errNoAnswer
-		go func() {
-			interrupt()
-			discard(conn.Conn)
-		}()
+		go discard(conn.Conn)
 	case connectionLost(err):
 		go endSession(conn.Conn)
 	default:
@@ -239,7 +224,7 @@ func endSession(conn *sql.Conn) {
 func interrupterOf(conn *sql.Conn) (interrupt func()) {
 	interrupt = func() {}
 	_ = conn.Raw(func(raw any) error {
-		if pq, ok := raw.(driver.Conn); ok && fmt.Sprintf("%T", raw) == "*pq.conn" {
+		if pq, ok := raw.(driver.Conn); ok && reflect.TypeOf(raw).String() == "*pq.conn" {
 			interrupt = func() { _ = pq.Close() }
 		}
 		return nil

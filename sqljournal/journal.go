@@ -35,11 +35,14 @@ type Journal struct {
 	queue *queue
 }
 
+// statementFunc does its work on the connection that it is given.
+type statementFunc func(context.Context, *sql.Conn) error
+
 // store is what differs between the databases.
 type store interface {
 	writer
 	// run repeats a statement until the database takes it. It may return while an attempt that it gave up still runs.
-	run(ctx context.Context, statement func(context.Context, *sql.Conn) error) error
+	run(ctx context.Context, statement statementFunc) error
 	// change runs a statement that writes, and returns how many rows it changed.
 	change(ctx context.Context, statement string, args ...any) (int64, error)
 	// expand fills in {journal}, {format} and {entry}, and puts placeholders in the database's form.
@@ -112,7 +115,7 @@ func (j *Journal) Prune(ctx context.Context, before time.Time) (pruned int64, er
 const format = 1
 
 // open checks the tables' format. It creates only what it knows to be absent, since a second, empty journal
-// would bill every intent again. A user who may not create tables so needs no such right.
+// would bill every intent again. Where the tables exist, the user needs no right to create any.
 func open(ctx context.Context, s store, tablesExist bool, create func() error) (*Journal, error) {
 	const readFormat = "SELECT coalesce(max(version), 0) FROM {format}"
 	var version int

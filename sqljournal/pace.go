@@ -25,14 +25,14 @@ type pace struct {
 	mu        sync.Mutex
 	laneLimit int
 	refusedAt time.Time
-	typical   time.Duration // a moving average
+	slowest   time.Duration // of the recent statements
 	// The quickest recent statements show distance and disk, and not the load that more lanes would add to.
 	quickestRead, quickestWrite time.Duration
 	readsInARow                 int
 }
 
-// shareOf leaves three quarters of the connections that the server allows to the application and its other replicas.
-func (p *pace) shareOf(serverLimit int) {
+// limitLanes leaves three quarters of the connections that the server allows to the application and its other replicas.
+func (p *pace) limitLanes(serverLimit int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	p.laneLimit = min(serverLimit/4, maxLanes)
@@ -48,7 +48,7 @@ func (p *pace) refused() {
 func (p *pace) timed(took time.Duration, wrote bool, underWay int) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	p.typical += (took - p.typical) / 8
+	p.slowest = max(took, p.slowest-p.slowest/8)
 	quickest := &p.quickestRead
 	p.readsInARow++
 	if wrote {
@@ -58,7 +58,8 @@ func (p *pace) timed(took time.Duration, wrote bool, underWay int) {
 	if *quickest == 0 || took < *quickest {
 		*quickest = took
 	}
-	if underWay <= minLanes { // the journal's own load is not to blame, so the database may have moved away
+	// With so little load, a slower statement means that the database has moved away, so the figure drifts up to it.
+	if underWay <= minLanes {
 		*quickest += (took - *quickest) / 256
 	}
 }
@@ -82,5 +83,5 @@ func (p *pace) patience(failures int) time.Duration {
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	doublings := min(bits.TrailingZeros(uint(failures+1)), 3)
-	return min(max(minPatience, 3*p.typical)<<doublings, giveUpAfter)
+	return min(max(minPatience, 2*p.slowest)<<doublings, giveUpAfter)
 }

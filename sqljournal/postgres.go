@@ -28,7 +28,7 @@ func Postgres(ctx context.Context, db *sql.DB) (*Journal, error) {
 		return nil, fmt.Errorf("sqljournal: opening the database: %w", err)
 	}
 	p.useSchema(at.schema)
-	p.shareOf(at.maxConnections)
+	p.limitLanes(at.maxConnections)
 	return open(ctx, p, at.tablesExist, func() error {
 		// Statements sent together are one transaction. Without the lock, two that create a table at once collide.
 		const begin = "SET TRANSACTION ISOLATION LEVEL READ COMMITTED; SELECT pg_advisory_xact_lock(hashtext('fileverity_journal'));"
@@ -73,7 +73,11 @@ WITH journals AS (
     SELECT relnamespace AS schema, place
     FROM regexp_matches(current_setting('search_path'), '(?:"[^"]*")+|[^",[:space:]]+', 'g') WITH ORDINALITY AS path (item, place), pg_class
     WHERE relname = 'fileverity_journal'
-        AND relnamespace = to_regnamespace(CASE WHEN item[1] IN ('$user', '"$user"') THEN quote_ident(current_user) ELSE item[1] END)
+        AND relnamespace = to_regnamespace(CASE
+            WHEN item[1] IN ('$user', '"$user"') THEN quote_ident(current_user)
+            WHEN item[1] LIKE '"%' THEN item[1]
+            ELSE quote_ident(lower(item[1] COLLATE "C"))
+        END)
 ),
 journal AS (SELECT schema FROM journals ORDER BY has_schema_privilege(schema, 'USAGE') DESC, place LIMIT 1)
 SELECT coalesce((SELECT schema::regnamespace::text FROM journal), quote_ident(current_schema()), ''),

@@ -77,8 +77,7 @@ func (*postgres) get(ctx context.Context, q *queue, id string) (fileverity.Journ
 }
 
 func (p *postgres) writeNext(q *queue) {
-	ctx := context.Background() // a group serves many callers
-	conn, err := p.connect(ctx)
+	conn, err := p.connect(context.Background()) // a group serves many callers
 	if err != nil {
 		q.failWaiting(err, retryConnectFor(err))
 		time.Sleep(reconnectPause)
@@ -89,40 +88,74 @@ func (p *postgres) writeNext(q *queue) {
 		p.release(conn)
 		return
 	}
-
-	statement, args := p.statementFor(group)
-	failures, size := 0, 0
-	for _, s := range group {
-		failures = max(failures, s.failures)
-		size += len(s.entry.Answer)
-	}
-	limit := p.patience(failures) + time.Duration(size)*timePerByte
-	var entries []fileverity.JournalEntry
-	start := time.Now()
-	err = p.attempt(ctx, conn, limit, func(ctx context.Context, conn *sql.Conn) (err error) {
-		entries, err = queryEntries(ctx, conn, statement, args...)
-		return err
-	})
-	if err != nil {
-		q.fail(group, err, retrySwapFor(err))
-		return
-	}
-	p.timed(time.Since(start), slices.ContainsFunc(entries, marksWrite), q.underWay())
-	q.finish(group, storedBy(group, entries))
+	p.write(q, conn, group)
 }
 
-func (p *postgres) statementFor(group []*swap) (statement string, args []any) {
+// write sends a group. A silent connection cannot be told from a slow database. So when the statement is overdue,
+// it gets as long again, while its swaps also go on another connection.
+func (p *postgres) write(q *queue, conn *connection, group []*swap) {
+	asked := askedOf(group)
+	statement, args := p.statementFor(asked, group)
+	patience := p.patienceFor(group)
+	resent := make(chan struct{})
+	overdue := time.AfterFunc(patience, func() {
+		defer close(resent)
+		p.dropIdle(conn.takenAt)
+		q.resend(group)
+	})
+
+	var returned []fileverity.JournalEntry
+	start := time.Now()
+	err := p.attempt(context.Background(), conn, 2*patience, func(ctx context.Context, conn *sql.Conn) (err error) {
+		returned, err = queryEntries(ctx, conn, statement, args...)
+		return err
+	})
+	inTime := overdue.Stop()
+	var found findings
+	if err == nil {
+		p.timed(time.Since(start), slices.ContainsFunc(returned, marksWrite), q.underWay())
+		found = findingsOf(asked, group, returned)
+	}
+	switch {
+	case !inTime:
+		<-resent
+		q.finishLate(group, found)
+	case err != nil:
+		q.fail(group, err, retrySwapFor(err))
+	default:
+		q.finish(group, found)
+	}
+}
+
+func (p *postgres) patienceFor(group []*swap) time.Duration {
+	resends, size := 0, 0
+	for _, s := range group {
+		resends = max(resends, s.resends)
+		size += len(s.entry.Answer)
+	}
+	return p.patience(resends) + time.Duration(size)*timePerByte
+}
+
+func askedOf(group []*swap) []askedSwap {
 	asked := make([]askedSwap, len(group))
-	answers := []byte{}
-	onlyReads := true
+	answerStart := 1
 	for i, s := range group {
 		e := s.entry
 		asked[i] = askedSwap{
-			ID: e.ID, Old: s.old, Resent: s.failures > 0,
+			ID: e.ID, Old: s.old, Resent: s.mayHaveLanded(),
 			Revision: e.Revision, Name: e.Name, State: e.State, FirstUsed: formatTime(e.FirstUsed), Record: string(e.Record),
-			AnswerStart: len(answers) + 1, AnswerLength: len(e.Answer),
+			AnswerStart: answerStart, AnswerLength: len(e.Answer),
 		}
-		answers = append(answers, e.Answer...)
+		answerStart += len(e.Answer)
+	}
+	return asked
+}
+
+func (p *postgres) statementFor(asked []askedSwap, group []*swap) (statement string, args []any) {
+	answers := []byte{}
+	onlyReads := true
+	for _, s := range group {
+		answers = append(answers, s.entry.Answer...)
 		onlyReads = onlyReads && s.old == onlyRead
 	}
 	encoded, _ := json.Marshal(asked) // these types cannot fail
@@ -134,21 +167,27 @@ func (p *postgres) statementFor(group []*swap) (statement string, args []any) {
 
 func marksWrite(returned fileverity.JournalEntry) bool { return returned.Revision == 0 }
 
-// storedBy fills in the entries that were written, of which the statement returns only the ID.
-func storedBy(group []*swap, returned []fileverity.JournalEntry) map[string]fileverity.JournalEntry {
-	stored := make(map[string]fileverity.JournalEntry, len(group))
+// findingsOf fills in the entries that were written, of which the statement returns only the ID.
+func findingsOf(asked []askedSwap, group []*swap, returned []fileverity.JournalEntry) findings {
+	found := make(findings, len(group))
 	written := make(map[string]bool, len(group))
 	for _, entry := range returned {
 		if marksWrite(entry) {
 			written[entry.ID] = true
 		} else {
-			stored[entry.ID] = entry
+			found[entry.ID] = entry
 		}
 	}
-	for _, s := range group {
-		if written[s.entry.ID] {
-			stored[s.entry.ID] = s.entry
+	for i, s := range group {
+		id := s.entry.ID
+		switch before := found[id]; {
+		case written[id]:
+			found[id] = s.entry
+		case asked[i].Resent && before.Revision == s.entry.Revision:
+			delete(found, id) // an earlier attempt stored it, and a lock kept this one from making it durable
+		default:
+			found[id] = before
 		}
 	}
-	return stored
+	return found
 }

@@ -17,9 +17,6 @@ import (
 const (
 	maxGroup      = 64
 	maxGroupBytes = 1 << 20
-
-	// onlyRead is the old revision of a swap that stands for a Get. No entry has it, so nothing is written.
-	onlyRead = -1
 )
 
 var errRowLocked = errors.New("another transaction holds a lock on the intent's row, or a trigger drops the write")
@@ -29,12 +26,13 @@ type writer interface {
 	// lanes is how many groups may be under way at once.
 	lanes() int
 	// writeNext gets a connection, and only then takes a group, so that no swap waits for one slow connection.
-	// It ends with the queue's finish, fail or failWaiting.
+	// It ends with the queue's finish, finishLate, fail or failWaiting.
 	writeNext(q *queue)
 	whyNoConnection() error
 }
 
-// queue hands waiting swaps to a writer. A swap goes alone while a lane is free, and otherwise in the next group.
+// queue hands waiting swaps to a writer. A group is the swaps that share one commit, and a lane is a goroutine that
+// writes one group after another. A swap goes alone while a lane is free, and otherwise in the next group.
 type queue struct {
 	writer writer
 
@@ -56,49 +54,13 @@ type row struct {
 	busy  bool // under way, or pausing after a failure
 }
 
-// swap is one call of Swap.
-type swap struct {
-	old   int64
-	entry fileverity.JournalEntry
-	ctx   context.Context
-	done  chan swapResult
-
-	groupLimit   int
-	failures     int
-	failure      error
-	firstFailure time.Time
-}
-
-type swapResult struct {
-	stored fileverity.JournalEntry
-	err    error
-}
-
-// The order in which swaps are served. An answer is paid for and has only seconds to be stored, while a new intent can wait.
-const (
-	endsCall = iota
-	beginsCall
-	reads
-)
-
-func (s *swap) rank() int {
-	switch {
-	case s.old == onlyRead:
-		return reads
-	case s.old == 0 && s.entry.State == fileverity.EntryInDoubt:
-		return beginsCall
-	}
-	return endsCall
-}
-
-func (s *swap) callerLeft() bool { return s.ctx.Err() != nil }
-
 func newQueue(w writer) *queue { return &queue{writer: w, rows: map[string]*row{}} }
 
 func (q *queue) swap(ctx context.Context, old int64, entry fileverity.JournalEntry) (fileverity.JournalEntry, error) {
 	if err := ctx.Err(); err != nil {
 		return fileverity.JournalEntry{}, err
 	}
+	entry.Answer = bytes.Clone(entry.Answer) // the swap may outlive this call
 	s := &swap{old: old, entry: entry, ctx: ctx, done: make(chan swapResult, 1), groupLimit: maxGroup}
 	q.add(s)
 	select {
@@ -139,6 +101,10 @@ func (q *queue) whyLate(s *swap) error {
 func (q *queue) schedule(r *row, rank int) {
 	class := min(rank, beginsCall)
 	q.ready[class] = append(q.ready[class], r)
+	q.startLane()
+}
+
+func (q *queue) startLane() {
 	if q.running < q.writer.lanes() {
 		q.running++
 		go func() {
@@ -172,9 +138,9 @@ func (q *queue) nextReady() *row {
 	return nil
 }
 
-// tidy drops the swaps whose callers have left, and sorts the rest. It forgets a row that has none, and reports false.
+// tidy drops the swaps that are no longer needed, and sorts the rest. If none is left, it forgets the row and reports false.
 func (q *queue) tidy(r *row) bool {
-	r.waiting = slices.DeleteFunc(r.waiting, (*swap).callerLeft)
+	r.waiting = slices.DeleteFunc(r.waiting, (*swap).isNeedless)
 	slices.SortStableFunc(r.waiting, func(a, b *swap) int { return cmp.Compare(a.rank(), b.rank()) })
 	if len(r.waiting) == 0 && q.rows[r.id] == r {
 		delete(q.rows, r.id)
@@ -211,21 +177,55 @@ func (q *queue) underWay() int {
 	return q.writing
 }
 
-// finish answers a group with what its entries hold now, by ID. A swap whose old revision is still stored
-// was not tried or met a lock, and goes again.
-func (q *queue) finish(group []*swap, stored map[string]fileverity.JournalEntry) {
-	q.endGroup(group, func(s *swap, wasSent bool) (again bool) {
-		entry := stored[s.entry.ID]
-		if entry.Revision == s.old {
-			return !wasSent || s.failed(errRowLocked, giveUpAfter)
-		}
-		if !wasSent {
+// findings has what a group's entries hold after its statement, by ID. An absent entry is there as the zero entry.
+// An ID is missing if the statement settled nothing about it.
+type findings map[string]fileverity.JournalEntry
+
+// finish answers a group. A swap whose old revision is still stored was not tried or met a lock, and goes again.
+func (q *queue) finish(group []*swap, found findings) {
+	q.endGroup(group, func(s *swap, wasSent bool) {
+		entry, settled := found.settle(s)
+		switch {
+		case settled && wasSent:
+			s.end(entry, nil)
+		case settled:
 			entry.Record = bytes.Clone(entry.Record)
 			entry.Answer = bytes.Clone(entry.Answer)
+			s.end(entry, nil)
+		case wasSent:
+			s.failed(errRowLocked, giveUpAfter)
 		}
-		s.done <- swapResult{stored: entry}
-		return false
 	})
+}
+
+func (f findings) settle(s *swap) (_ fileverity.JournalEntry, settled bool) {
+	entry, ok := f[s.entry.ID]
+	return entry, ok && entry.Revision != s.old
+}
+
+// resend has a group's swaps sent again, while the statement that is overdue goes on. Its lane makes way for another,
+// and must end with finishLate.
+func (q *queue) resend(group []*swap) {
+	q.mu.Lock()
+	q.running--
+	for _, s := range group {
+		s.resends++
+	}
+	q.startLane()
+	q.mu.Unlock()
+	q.fail(group, errNoAnswer, giveUpAfter)
+}
+
+// finishLate answers the swaps of an overdue statement, unless a later one was quicker.
+func (q *queue) finishLate(group []*swap, found findings) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
+	q.running++
+	for _, s := range group {
+		if entry, settled := found.settle(s); settled {
+			s.end(entry, nil)
+		}
+	}
 }
 
 // fail has a group's swaps tried again, until each has been failing for retryFor. One swap may be the cause,
@@ -234,9 +234,9 @@ func (q *queue) fail(group []*swap, err error, retryFor time.Duration) {
 	if len(group) > 1 {
 		retryFor = giveUpAfter
 	}
-	q.endGroup(group, func(s *swap, _ bool) (again bool) {
+	q.endGroup(group, func(s *swap, _ bool) {
 		s.groupLimit = (len(group) + 1) / 2
-		return s.failed(err, retryFor)
+		s.failed(err, retryFor)
 	})
 }
 
@@ -248,40 +248,29 @@ func (q *queue) failWaiting(err error, retryFor time.Duration) {
 		return
 	}
 	for _, r := range q.rows {
-		r.waiting = slices.DeleteFunc(r.waiting, func(s *swap) bool { return !s.keepsWaiting(err, retryFor) })
+		for _, s := range r.waiting {
+			if s.mayHaveLanded() { // giving up would leave a doubt, so it waits for a server that restarts
+				s.endAfter(giveUpAfter, err)
+			} else {
+				s.endAfter(retryFor, err)
+			}
+		}
 	}
 }
 
-// failed counts an attempt, and reports whether the swap goes again.
-func (s *swap) failed(err error, retryFor time.Duration) bool {
-	s.failures++
-	return s.keepsWaiting(err, retryFor)
-}
-
-// keepsWaiting gives err to the caller once the swap has been failing for retryFor.
-func (s *swap) keepsWaiting(err error, retryFor time.Duration) bool {
-	if s.failure == nil {
-		s.firstFailure = time.Now()
-	}
-	s.failure = err
-	if time.Since(s.firstFailure) < retryFor {
-		return true
-	}
-	s.done <- swapResult{err: err}
-	return false
-}
-
-// endGroup passes each swap that was taken to settle, and puts those that go again back at the front of their row.
-func (q *queue) endGroup(group []*swap, settle func(s *swap, wasSent bool) (again bool)) {
+// endGroup passes each swap that was taken to settle, and puts those that it did not end back at the front of their row.
+func (q *queue) endGroup(group []*swap, settle func(s *swap, wasSent bool)) {
 	q.mu.Lock()
 	defer q.mu.Unlock()
 	q.writing--
 	for _, sent := range group {
 		r := q.rows[sent.entry.ID]
-		again := slices.DeleteFunc(r.taken, func(s *swap) bool { return !settle(s, s == sent) })
-		r.waiting = append(again, r.waiting...)
+		for _, s := range r.taken {
+			settle(s, s == sent)
+		}
+		r.waiting = append(r.taken, r.waiting...)
 		r.taken = nil
-		if !slices.Contains(again, sent) {
+		if sent.ended {
 			q.reopen(r)
 			continue
 		}

@@ -78,7 +78,7 @@ func (s sqlite) connect(ctx context.Context) (conn *sql.Conn, err error) {
 	return conn, err
 }
 
-func (s sqlite) run(ctx context.Context, statement func(context.Context, *sql.Conn) error) error {
+func (s sqlite) run(ctx context.Context, statement statementFunc) error {
 	conn, err := s.connect(ctx)
 	if err != nil {
 		return err
@@ -139,21 +139,17 @@ func (s sqlite) writeNext(q *queue) {
 	if len(group) == 0 {
 		return
 	}
-	stored := make(map[string]fileverity.JournalEntry, len(group))
+	var found findings
 	err = whileLocked(ctx, func() (err error) {
 		t := transaction{conn: conn}
-		for _, s := range group {
-			if stored[s.entry.ID], err = t.swap(ctx, s.old, s.entry); err != nil {
-				break
-			}
-		}
+		found, err = t.swapAll(ctx, group)
 		return t.end(ctx, err)
 	})
 	if err != nil {
 		q.fail(group, err, 0)
 		return
 	}
-	q.finish(group, stored)
+	q.finish(group, found)
 }
 
 // A commit must outlive a power cut: some drivers lower synchronous, and on macOS only fullfsync reaches the disk.
@@ -166,7 +162,20 @@ type transaction struct {
 	begun bool
 }
 
-func (t *transaction) swap(ctx context.Context, old int64, e fileverity.JournalEntry) (fileverity.JournalEntry, error) {
+func (t *transaction) swapAll(ctx context.Context, group []*swap) (findings, error) {
+	found := make(findings, len(group))
+	for _, s := range group {
+		stored, err := t.swap(ctx, s)
+		if err != nil {
+			return nil, err
+		}
+		found[s.entry.ID] = stored
+	}
+	return found, nil
+}
+
+func (t *transaction) swap(ctx context.Context, s *swap) (fileverity.JournalEntry, error) {
+	old, e := s.old, s.entry
 	statement := sqliteUpdate
 	if old == 0 { // reading first keeps an answered intent from taking the write lock
 		stored, err := getSQLite(ctx, t.conn, e.ID)
@@ -174,6 +183,12 @@ func (t *transaction) swap(ctx context.Context, old int64, e fileverity.JournalE
 			return stored, err
 		}
 		statement = sqliteInsert
+	}
+	if err := t.begin(ctx); err != nil {
+		return fileverity.JournalEntry{}, err
+	}
+	if s.isAbandoned() { // it may have waited long for the lock, and would now be a doubt about work that was never sent
+		return getSQLite(ctx, t.conn, e.ID)
 	}
 	written, err := t.exec(ctx, statement, e.ID, e.Revision, e.Name, string(e.State), formatTime(e.FirstUsed), string(e.Record), e.Answer, old)
 	if err != nil || written > 0 {
@@ -186,12 +201,18 @@ func (t *transaction) swap(ctx context.Context, old int64, e fileverity.JournalE
 	return stored, err
 }
 
+func (t *transaction) begin(ctx context.Context) error {
+	if t.begun {
+		return nil
+	}
+	t.begun = true
+	_, err := t.conn.ExecContext(ctx, beginSQLite)
+	return err
+}
+
 func (t *transaction) exec(ctx context.Context, statement string, args ...any) (rows int64, err error) {
-	if !t.begun {
-		t.begun = true
-		if _, err := t.conn.ExecContext(ctx, beginSQLite); err != nil {
-			return 0, err
-		}
+	if err := t.begin(ctx); err != nil {
+		return 0, err
 	}
 	return rowsAffected(t.conn.ExecContext(ctx, statement, args...))
 }
