@@ -6,8 +6,12 @@ import (
 	"context"
 	"database/sql"
 	"fmt"
+	"net"
 	"path/filepath"
 	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
 	"testing"
 	"time"
 
@@ -127,4 +131,73 @@ func TestAResentWriteIsNotDoneUntilItIsWrittenAgain(t *testing.T) {
 	assert.Empty(t, swapped)
 	require.NoError(t, lock.Rollback())
 	assert.NoError(t, <-swapped)
+}
+
+// narrowLink passes connections on to a server at a megabyte a second, which they all share in both directions.
+type narrowLink struct {
+	mu      sync.Mutex
+	freeAt  time.Time
+	carried atomic.Int64
+}
+
+func (l *narrowLink) listen(t *testing.T, server string) (address string) {
+	listener, err := net.Listen("tcp", "127.0.0.1:0")
+	require.NoError(t, err)
+	t.Cleanup(func() { _ = listener.Close() })
+	go func() {
+		for {
+			near, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			far, err := net.Dial("tcp", server)
+			if err != nil {
+				_ = near.Close()
+				return
+			}
+			go l.carry(near, far)
+			go l.carry(far, near)
+		}
+	}()
+	return listener.Addr().String()
+}
+
+func (l *narrowLink) carry(from, to net.Conn) {
+	defer to.Close()
+	buffer := make([]byte, 32<<10)
+	for {
+		n, err := from.Read(buffer)
+		if err != nil {
+			return
+		}
+		l.carried.Add(int64(n))
+		time.Sleep(time.Until(l.reserve(n)))
+		_, _ = to.Write(buffer[:n])
+	}
+}
+
+// reserve returns when so many bytes will have passed.
+func (l *narrowLink) reserve(bytes int) time.Time {
+	l.mu.Lock()
+	defer l.mu.Unlock()
+	l.freeAt = time.Now().Add(max(time.Until(l.freeAt), 0) + time.Duration(bytes)*time.Microsecond)
+	return l.freeAt
+}
+
+func TestLargeAnswersCrossANarrowLinkOnce(t *testing.T) {
+	t.Parallel()
+	const intents, size = 12, 250_000
+	var link narrowLink
+	url := rig.PostgresURL(link.listen(t, startRelay(t, rig.Started(t, rig.StartPostgres).Address, 3*time.Millisecond).Address))
+	writer := crowd.New(t, journalIn(t, connect(t, viaPgx, url)))
+	reader := crowd.New(t, journalIn(t, connect(t, viaPgx, url)))
+	writer.Server.SetAnalysisResult(`{"findings":"` + strings.Repeat("x", size) + `"}`)
+	writer.Server.SetStatuses("completed")
+	for _, c := range []*crowd.Crowd{writer, reader} {
+		before := link.carried.Load()
+		c.Run("", intents, intents)
+		assert.InEpsilon(t, intents*size, link.carried.Load()-before, 0.1)
+	}
+	writer.AssertPaidOnce(intents)
+	reader.AssertPaidOnce(0)
 }

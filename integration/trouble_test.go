@@ -190,3 +190,18 @@ func TestAServerWithFewConnectionsLeftFailsNoCall(t *testing.T) {
 	execute(t, admin, "ALTER USER app CONNECTION LIMIT 3")
 	runThrough(crowd.New(t, journal), func() {})
 }
+
+func TestASwapThatHasWaitedOutlastsABrokenConnection(t *testing.T) {
+	t.Parallel()
+	postgres := rig.Started(t, rig.StartPostgres)
+	admin := connect(t, viaPgx, postgres.URL)
+	journal := journalIn(t, connect(t, viaPq, postgres.URL+"&application_name=journal"))
+	require.NoError(t, errorOf(journal.Swap(t.Context(), 0, entryOf("a", 1, fileverity.EntryOpen))))
+	lock := hold(t, admin, "SELECT FROM fileverity_journal FOR UPDATE")
+	swapped := make(chan error, 1)
+	go func() { swapped <- errorOf(journal.Swap(t.Context(), 1, entryOf("a", 2, fileverity.EntryInDoubt))) }()
+	time.Sleep(2500 * time.Millisecond)
+	execute(t, admin, "SELECT pg_terminate_backend(pid, 5000) FROM pg_stat_activity WHERE application_name = 'journal'")
+	require.NoError(t, lock.Rollback())
+	assert.NoError(t, <-swapped)
+}

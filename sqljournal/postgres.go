@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"strings"
+	"sync/atomic"
 )
 
 //go:embed postgres.sql
@@ -41,6 +42,7 @@ type postgres struct {
 	*connections
 	dialect                      *strings.Replacer
 	swapStatement, readStatement string
+	bytesUnderWay                atomic.Int64 // of the answers that all lanes are sending
 }
 
 func (p *postgres) useSchema(schema string) {

@@ -76,9 +76,10 @@ func retryStatementFor(err error) time.Duration {
 	return 0
 }
 
-// retrySwapFor also outlasts the server's own timeouts, since a swap that fails may leave a doubt.
+// retrySwapFor also outlasts the server's own timeouts and broken connections, since a swap that fails may leave a doubt.
 func retrySwapFor(err error) time.Duration {
-	if hasState(err, lockTimeout, statementTimeout) {
+	broken := connectionLost(err) && !hasState(err, readOnlyTransaction)
+	if broken || hasState(err, lockTimeout, statementTimeout) {
 		return giveUpAfter
 	}
 	return retryStatementFor(err)

@@ -10,12 +10,11 @@ import (
 	"github.com/fileverity/fileverity-go"
 )
 
-const (
-	// reconnectPause keeps a lane from hammering a server that refuses it.
-	reconnectPause = 50 * time.Millisecond
-	// timePerByte gives a large answer a second more for each megabyte.
-	timePerByte = time.Microsecond
-)
+// reconnectPause keeps a lane from hammering a server that refuses it.
+const reconnectPause = 50 * time.Millisecond
+
+// openingRow is small, and so arrives at once where the entries after it take seconds. Its revision is no entry's.
+const openingRow = "SELECT '', -1::bigint, '', '', '0001-01-01T00:00:00Z', '', NULL::bytea UNION ALL"
 
 // swapStatement does a group of swaps. It returns the entries as it found them, and a row of revision 0 for each that it wrote.
 //
@@ -47,12 +46,13 @@ written AS (
     WHERE j.revision = (SELECT revision FROM swaps WHERE key = j.id)
     RETURNING id, CASE WHEN current_setting('synchronous_commit') IN ('off', 'local') THEN set_config('synchronous_commit', 'on', true) END
 )
+` + openingRow + `
 SELECT {entry} FROM swaps WHERE id IS NOT NULL
 UNION ALL
 SELECT id, 0, '', '', '0001-01-01T00:00:00Z', '', NULL FROM written`
 
-// readStatement is for a group of Gets alone, which so need no right to write.
-const readStatement = `
+// readStatement is for a group of Gets alone, so that they need no right to write.
+const readStatement = openingRow + `
 SELECT j.* FROM json_to_recordset($1::text::json) AS asked (key text COLLATE "C"), LATERAL (SELECT {entry} FROM {journal} WHERE id = key LIMIT 1) AS j`
 
 // askedSwap is a row of the statements' first parameter.
@@ -91,49 +91,43 @@ func (p *postgres) writeNext(q *queue) {
 	p.write(q, conn, group)
 }
 
-// write sends a group. A silent connection cannot be told from a slow database. So when the statement is overdue,
-// it gets as long again, while its swaps also go on another connection.
 func (p *postgres) write(q *queue, conn *connection, group []*swap) {
 	asked := askedOf(group)
 	statement, args := p.statementFor(asked, group)
-	patience := p.patienceFor(group)
-	resent := make(chan struct{})
-	overdue := time.AfterFunc(patience, func() {
-		defer close(resent)
+	ctx, giveUp := context.WithCancel(context.Background())
+	defer giveUp()
+	resend := func() {
 		p.dropIdle(conn.takenAt)
 		q.resend(group)
-	})
+	}
+	watch := p.watch(group, resend, giveUp)
 
 	var returned []fileverity.JournalEntry
 	start := time.Now()
-	err := p.attempt(context.Background(), conn, 2*patience, func(ctx context.Context, conn *sql.Conn) (err error) {
-		returned, err = queryEntries(ctx, conn, statement, args...)
+	err := p.attempt(ctx, conn, watch.limit(), func(ctx context.Context, conn *sql.Conn) error {
+		rows, err := conn.QueryContext(ctx, statement, args...)
+		if err != nil {
+			return err
+		}
+		watch.stop() // the first row has come, so the connection is not silent
+		returned, err = scanEntries(rows)
 		return err
 	})
-	inTime := overdue.Stop()
+	watch.stop()
+
 	var found findings
 	if err == nil {
 		p.timed(time.Since(start), slices.ContainsFunc(returned, marksWrite), q.underWay())
 		found = findingsOf(asked, group, returned)
 	}
 	switch {
-	case !inTime:
-		<-resent
+	case watch.resent:
 		q.finishLate(group, found)
 	case err != nil:
 		q.fail(group, err, retrySwapFor(err))
 	default:
 		q.finish(group, found)
 	}
-}
-
-func (p *postgres) patienceFor(group []*swap) time.Duration {
-	resends, size := 0, 0
-	for _, s := range group {
-		resends = max(resends, s.resends)
-		size += len(s.entry.Answer)
-	}
-	return p.patience(resends) + time.Duration(size)*timePerByte
 }
 
 func askedOf(group []*swap) []askedSwap {
@@ -174,7 +168,7 @@ func findingsOf(asked []askedSwap, group []*swap, returned []fileverity.JournalE
 	for _, entry := range returned {
 		if marksWrite(entry) {
 			written[entry.ID] = true
-		} else {
+		} else if entry.Revision > 0 {
 			found[entry.ID] = entry
 		}
 	}

@@ -51,8 +51,11 @@ func queryEntries(ctx context.Context, conn *sql.Conn, query string, args ...any
 	if err != nil {
 		return nil, err
 	}
+	return scanEntries(rows)
+}
+
+func scanEntries(rows *sql.Rows) (entries []fileverity.JournalEntry, err error) {
 	defer rows.Close()
-	var entries []fileverity.JournalEntry
 	for rows.Next() {
 		var e fileverity.JournalEntry
 		var firstUsed string
