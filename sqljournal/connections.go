@@ -151,7 +151,8 @@ func (c *connections) attempt(ctx context.Context, conn *connection, limit time.
 	return withAdvice(err)
 }
 
-// release keeps conn only while the pool has idle ones, so it never holds what the application is waiting for.
+// release keeps conn as a spare, since a pool with no settings would close it and the next statement would have to connect.
+// It does so only while the pool has idle ones, so it never holds what the application is waiting for.
 func (c *connections) release(conn *connection) {
 	if c.db.Stats().Idle < defaultIdle || time.Since(conn.takenAt) > maxHold {
 		_ = conn.Close()

@@ -77,7 +77,7 @@ func (p *pace) lanes() int {
 	return max(min(int(quickest/laneGap), p.laneLimit), minLanes)
 }
 
-// patience is how long to wait for an answer. A silent connection cannot be told from a slow one, so attempts get
+// patience is how long an attempt may stay silent, after so many that failed. On a quick database that is
 // 2, 4, 2, 8, 2, 4, 2, 16 s: a slow statement gets its time, and a database that is back is soon noticed.
 func (p *pace) patience(failures int) time.Duration {
 	p.mu.Lock()

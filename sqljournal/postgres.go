@@ -15,7 +15,7 @@ var postgresSchema string
 
 // Postgres returns the first journal on db's search_path, and keeps to that one. If there is none, it creates the tables
 // in the current schema. Any number of processes may do so at once.
-// Gets and swaps use a quarter of the connections that the server allows, and 32 at most.
+// Gets and swaps use a quarter of the connections that the server allows, and 32 at most. A stall may double that.
 func Postgres(ctx context.Context, db *sql.DB) (*Journal, error) {
 	if db == nil {
 		return nil, errNilDB

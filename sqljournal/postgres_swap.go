@@ -21,6 +21,7 @@ const openingRow = "SELECT '', -1::bigint, '', '', '0001-01-01T00:00:00Z', '', N
 //   - One JSON parameter gives one plan for groups of every size, and LATERAL keeps that plan on the index.
 //     The answers are joined in the second parameter, since large ones are slow to parse.
 //   - Reading first keeps an answered intent from costing a write.
+//   - set_config stands in a condition or a result only so that it runs. Its setting ends with the statement.
 //   - A locked row is skipped. Only an insert that is not yet committed can hold the group up, for lock_timeout.
 //   - The commit waits for the disk and for any synchronous standby, whatever the session says.
 const swapStatement = `

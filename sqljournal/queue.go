@@ -38,11 +38,11 @@ type queue struct {
 
 	mu   sync.Mutex
 	rows map[string]*row // by ID
-	// ready has the rows that wait for a lane, in two classes: those where a call ends, and the others.
+	// ready has the rows that wait for a lane: first those of rank endsCall, and then all others.
 	// A row may be listed twice, or have nothing left to do.
 	ready   [2][]*row
-	running int // lanes
-	writing int // lanes that have a group
+	running int // lanes, but for those whose statement is overdue
+	writing int // those of them that have a group
 }
 
 // row has the swaps of one entry. Only one of them is sent at a time.
