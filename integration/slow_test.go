@@ -43,7 +43,7 @@ func TestASlowStatementIsNotTakenForASilentOne(t *testing.T) {
 		db := connect(t, setUp.driver, newDatabase(t, postgres, postgres.Address))
 		db.SetMaxOpenConns(setUp.pool)
 		journals = append(journals, journalIn(t, db))
-		slowDown(t, db, 3*time.Second)
+		slowDown(t, db, 2500*time.Millisecond)
 		dbs = append(dbs, db)
 	}
 	c := crowd.New(t, journals...)
