@@ -41,7 +41,18 @@ func (f field) writeTo(body *bytes.Buffer) error {
 	body.WriteByte('"')
 	body.WriteString(f.name)
 	body.WriteString(`":`)
-	return writeValue(body, f.param, f.value)
+	if strings.ContainsFunc(f.value, mayNeedEscaping) {
+		return writeValue(body, f.param, f.value)
+	}
+	// A model or an id needs no encoder, and so no allocation.
+	body.WriteByte('"')
+	body.WriteString(f.value)
+	body.WriteByte('"')
+	return nil
+}
+
+func mayNeedEscaping(r rune) bool {
+	return r < ' ' || r > '~' || strings.ContainsRune(`"\<>&`, r)
 }
 
 // encodeEnding returns what follows the fields of an object: the members of extra, and the closing brace.

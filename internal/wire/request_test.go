@@ -1,6 +1,7 @@
 package wire_test
 
 import (
+	"encoding/json"
 	"io"
 	"net/http"
 	"testing"
@@ -10,6 +11,7 @@ import (
 
 	"github.com/fileverity/fileverity-go"
 	. "github.com/fileverity/fileverity-go/internal/apitest"
+	"github.com/fileverity/fileverity-go/internal/wire"
 )
 
 func TestMain(m *testing.M) { Main(m) }
@@ -47,4 +49,15 @@ func TestRequestBytesAreFixed(t *testing.T) {
 		ErrorOf(client.UploadFile(ctx, fileverity.UploadFileParams{
 			Source: fileverity.FromBytes("ả \"x\"\n.txt", []byte("hello")), Fields: map[string]string{"b": "2", "a": "1"},
 		}, fileverity.WithIdempotencyKey("k1"))))
+}
+
+func TestEachCharacterIsWrittenAsEncodingJSONWritesIt(t *testing.T) {
+	t.Parallel()
+	for r := range rune(0x100) {
+		text := "a" + string(r)
+		quoted, err := json.Marshal(text)
+		require.NoError(t, err)
+		got, want := wire.DetectText(text, nil), wire.Custom("POST", wire.TextRoute, json.RawMessage(`{"text":`+string(quoted)+`}`))
+		assert.Equal(t, want.Hash(), got.Hash(), text)
+	}
 }
