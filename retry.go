@@ -217,7 +217,7 @@ func (c *call) countedWait(s *callState, now time.Time) (wait time.Duration, has
 
 var errStopped = errors.New("the call ends before its next attempt")
 
-// retry runs go-retryablehttp's loop over the call, and adds its attempts to state. A success is decoded into into.
+// retry runs go-retryablehttp's loop over the call, and adds its attempts to state. It decodes a success too.
 func (c *call) retry(ctx context.Context, state *callState, into result) {
 	c.joinThrottle(ctx, &state.throttle)
 	defer state.throttle.Leave()
@@ -226,10 +226,12 @@ func (c *call) retry(ctx context.Context, state *callState, into result) {
 		return
 	}
 
+	envelope := wire.Envelope{BaseURL: c.client.baseURL, APIKey: c.client.apiKey, IdempotencyKey: c.key.Value, Header: c.header}
+	req, header := c.HTTP(ctx, envelope)
 	loop := retryablehttp.Client{
 		// The exchange also hides the pool from the library, which would empty it after each failure.
 		HTTPClient: &http.Client{Transport: &countedExchange{caller: &state.throttle, Exchange: exchange.Exchange{
-			Sender: c.client.sender, StallTimeout: c.attemptTimeout, Cutoff: c.key.Expires,
+			Sender: c.client.sender, Header: header, StallTimeout: c.attemptTimeout, Cutoff: c.key.Expires,
 			MaxBody: c.maxResponseBytes, Streamed: c.File != nil,
 		}}},
 		RetryMax: math.MaxInt, // decideRetry counts
@@ -255,8 +257,7 @@ func (c *call) retry(ctx context.Context, state *callState, into result) {
 		},
 		ErrorHandler: retryablehttp.PassthroughErrorHandler,
 	}
-	envelope := wire.Envelope{BaseURL: c.client.baseURL, APIKey: c.client.apiKey, IdempotencyKey: c.key.Value, Header: c.header}
-	_, _ = loop.Do(c.HTTP(ctx, envelope)) //nolint:bodyclose // state has it all, and the body is in memory
+	_, _ = loop.Do(req) //nolint:bodyclose // state has it all, and the body is in memory
 
 	if state.stop == notStopped { // the loop ended during a wait, which only the context can cause
 		state.follow(retryDecision{stop: interrupted, wait: state.last.retryAfter})

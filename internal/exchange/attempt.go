@@ -53,6 +53,7 @@ func (a *attempt) start(original *http.Request) {
 	ctx = a.trace.attach(ctx, &a.watchdog, body)
 	a.context = attemptContext{Context: ctx, attempt: a}
 	a.request = *original.WithContext(&a.context)
+	a.request.Header = a.exchange.Header
 	a.request.Host = original.URL.Host // for middleware; on the original it would make http.Client copy the URL
 	a.outgoing.attach(a, body)
 

@@ -22,6 +22,8 @@ type Sender interface {
 // Pass what it returns, or what an http.Client makes of that, to [FactsOf].
 type Exchange struct {
 	Sender Sender
+	// Header is sent with each attempt, in place of the request's own. An http.Client would copy that for each attempt.
+	Header http.Header
 	// StallTimeout is how long an attempt may go without progress.
 	StallTimeout time.Duration
 	// Cutoff ends an attempt even while it moves, unless it is zero.

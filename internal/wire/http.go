@@ -35,21 +35,24 @@ type httpParts struct {
 	values    [5]string // of the client's own headers
 }
 
-// HTTP builds the request that each attempt sends a copy of.
-func (r *Request) HTTP(ctx context.Context, e Envelope) *retryablehttp.Request {
+// noHeader is never written to.
+var noHeader = http.Header{}
+
+// HTTP builds the request that each attempt sends a copy of. Its header comes apart, for exchange.Exchange.
+func (r *Request) HTTP(ctx context.Context, e Envelope) (*retryablehttp.Request, http.Header) {
 	parts := &httpParts{url: r.below(e.BaseURL)}
 	plain := http.Request{
-		Method: r.Method, URL: &parts.url, Header: make(http.Header),
+		Method: r.Method, URL: &parts.url, Header: noHeader,
 		Proto: "HTTP/1.1", ProtoMajor: 1, ProtoMinor: 1,
 	}
 	parts.plain = *plain.WithContext(ctx)
 	req := &parts.retryable
 	req.Request = &parts.plain
 
-	values := parts.values[:0]
+	header, values := make(http.Header), parts.values[:0]
 	set := func(name, value string) {
 		values = append(values, value)
-		req.Header[name] = values[len(values)-1 : len(values) : len(values)]
+		header[name] = values[len(values)-1 : len(values) : len(values)]
 	}
 	set("Authorization", e.APIKey())
 	set("User-Agent", userAgent)
@@ -57,14 +60,14 @@ func (r *Request) HTTP(ctx context.Context, e Envelope) *retryablehttp.Request {
 	if e.IdempotencyKey != "" {
 		set(idempotencyKeyHeader, e.IdempotencyKey)
 	}
-	maps.Copy(req.Header, e.Header)
+	maps.Copy(header, e.Header)
 
 	if contentType, size, open := r.body(e); open != nil {
 		set("Content-Type", contentType)
 		_ = req.SetBody(open) // it fails only if open does
 		req.ContentLength = size
 	}
-	return req
+	return req, header
 }
 
 // body gives a ReaderFunc, since go-retryablehttp would buffer or rewind anything else. It is nil if there is no body.
