@@ -70,7 +70,7 @@ func journalRows() []journalRow {
 			}})
 		}
 	}
-	return append(rows, journalRow{"SubmitFile", (*journals).measureSubmits}, journalRow{"1,000,000 entries", (*journals).measureLargeTable})
+	return append(rows, journalRow{"AnalyzeFile", (*journals).measureFiles}, journalRow{"1,000,000 entries", (*journals).measureLargeTable})
 }
 
 func compareJournals(srv *server, dir string, only *regexp.Regexp, rounds int) error {
@@ -222,7 +222,7 @@ func (j *journals) timePass(ctx context.Context, d namedDurable, goroutines int,
 	return pace{intents / took.Seconds(), float64(statements.Load()-counted) / intents}, nil
 }
 
-func (j *journals) measureSubmits(ctx context.Context) error {
+func (j *journals) measureFiles(ctx context.Context) error {
 	for _, f := range []struct {
 		file
 		goroutines, calls int
@@ -235,7 +235,7 @@ func (j *journals) measureSubmits(ctx context.Context) error {
 					opts = append(opts, fileverity.WithIntent("submit", fmt.Sprint(f.size, "-", name.Add(1)%int64(f.calls))))
 				}
 				upload := fileverity.UploadFileParams{Source: fileverity.FromReader("upload", content)}
-				return errorOf(s.client.SubmitFile(ctx, fileverity.SubmitFileParams{Upload: upload, Model: model}, opts...))
+				return errorOf(s.client.AnalyzeFile(ctx, fileverity.SubmitFileParams{Upload: upload, Model: model}, opts...))
 			})
 			if err := w.prepare(j.dir); err != nil {
 				return err
