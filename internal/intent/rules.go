@@ -42,7 +42,7 @@ type keys struct {
 
 // decide says whether req may be sent, and returns the record that binds the intent to it.
 func (r record) decide(req Request, k keys, now time.Time) (record, Decision) {
-	isKnownWrong := slices.Contains(r.Mismatched, req.identity())
+	isKnownWrong := r.isUnbound() && slices.Contains(r.Mismatched, req.identity())
 	switch {
 	case r.state() == Erased:
 		return r, WasErased
