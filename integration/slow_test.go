@@ -70,6 +70,19 @@ func TestAnAnswerIsStoredAfterItsCallerHasLeft(t *testing.T) {
 	})
 }
 
+func TestOnlyAnAnswerIsStoredOnceItsContextHasEnded(t *testing.T) {
+	onBothStores(t, func(t *testing.T, source string) {
+		db, journal := mustOpen(t, source)
+		ended := within(t, 0)
+		require.ErrorIs(t, errorOf(journal.Swap(ended, 0, entryOf("unsent", 1, fileverity.EntryInDoubt))), context.DeadlineExceeded)
+		_, _ = journal.Swap(ended, 0, entryOf("paid", 1, fileverity.EntryAnswered))
+		require.Eventually(t, func() bool {
+			return valueOf[int](t, db, "SELECT count(*) FROM fileverity_journal WHERE id = 'paid'") == 1
+		}, 15*time.Second, 20*time.Millisecond)
+		assert.Zero(t, valueOf[int](t, db, "SELECT count(*) FROM fileverity_journal WHERE id = 'unsent'"))
+	})
+}
+
 func TestARestartInMidWriteLeavesNoDoubtAboutWhatWasNotSent(t *testing.T) {
 	t.Parallel()
 	postgres := rig.Started(t, rig.StartPostgres)

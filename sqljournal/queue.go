@@ -57,11 +57,11 @@ type row struct {
 func newQueue(w writer) *queue { return &queue{writer: w, rows: map[string]*row{}} }
 
 func (q *queue) swap(ctx context.Context, old int64, entry fileverity.JournalEntry) (fileverity.JournalEntry, error) {
-	if err := ctx.Err(); err != nil {
-		return fileverity.JournalEntry{}, err
-	}
 	entry.Answer = bytes.Clone(entry.Answer) // the swap may outlive this call
 	s := &swap{old: old, entry: entry, ctx: ctx, done: make(chan swapResult, 1), groupLimit: maxGroup}
+	if s.isAbandoned() {
+		return fileverity.JournalEntry{}, ctx.Err()
+	}
 	q.add(s)
 	select {
 	case result := <-s.done:

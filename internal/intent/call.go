@@ -217,10 +217,13 @@ func (c *Call) KeepFindings(ctx context.Context, findings Answer, isSameAnalysis
 // persist tries a write again and again, since a database that restarts is often back within seconds.
 func (c *Call) persist(ctx context.Context, apply func(record) record) error {
 	const shortestWait, longestWait = 25 * time.Millisecond, 200 * time.Millisecond
+	// The limit is for the store, so it starts only after the wait for the process's own lock.
+	q := c.journal.join(c.name)
+	defer q.leave()
 	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), persistLimit)
 	defer cancel()
 	for wait := shortestWait; ; wait = min(2*wait, longestWait) {
-		stored, err := c.journal.update(ctx, c.name, c.stored, change{apply: apply})
+		stored, err := q.update(ctx, c.stored, change{apply: apply})
 		if err == nil {
 			c.stored, c.known = stored, stored.record
 			return nil

@@ -27,7 +27,9 @@ type Journal struct {
 }
 
 // NewJournal returns the journal in store.
-func NewJournal(store Store) *Journal { return &Journal{store: store} }
+func NewJournal(store Store) *Journal {
+	return &Journal{store: store, queues: queues{byID: map[string]*queue{}}}
+}
 
 func (j *Journal) read(ctx context.Context, name Name) (version, error) {
 	entry, err := j.store.Get(ctx, name.id)

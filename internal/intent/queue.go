@@ -13,12 +13,17 @@ type queues struct {
 	byID map[string]*queue
 }
 
-// queue holds the changes that wait for one entry. The caller that holds its lock writes them all.
+// queue holds the changes that wait for one entry. The caller that has the turn writes them all.
 type queue struct {
-	lock    chan struct{} // a channel, so that a caller can stop waiting for it
-	latest  version       // what the last write left in the store; lock guards it
+	journal *Journal
+	name    Name
+	members int // the mutex of queues guards it
+
+	turn   chan struct{} // a lock that a caller can stop waiting for
+	latest version       // what the last write left in the store; turn guards it
+
+	mu      sync.Mutex
 	waiting []*ticket
-	members int
 }
 
 type ticket struct {
@@ -30,68 +35,88 @@ type ticket struct {
 	err    error
 }
 
-// update applies c to the intent's record, and returns what is stored then. seen is the version that the caller saw last.
-// If ctx ends first, another caller may still write the change, as a store may finish a write that was given up.
+// update is [queue.update] for a caller that needs the queue only once.
 func (j *Journal) update(ctx context.Context, name Name, seen version, c change) (version, error) {
 	if err := ctx.Err(); err != nil {
 		return version{}, err
 	}
+	q := j.join(name)
+	defer q.leave()
+	return q.update(ctx, seen, c)
+}
+
+// join returns the intent's queue, which the caller must leave. All calls share one mutex here,
+// so in a process that is short of CPU this can take seconds.
+func (j *Journal) join(name Name) *queue {
+	j.queues.mu.Lock()
+	defer j.queues.mu.Unlock()
+	q := j.queues.byID[name.id]
+	if q == nil {
+		q = &queue{journal: j, name: name, turn: make(chan struct{}, 1)}
+		j.queues.byID[name.id] = q
+	}
+	q.members++
+	return q
+}
+
+func (q *queue) leave() {
+	all := &q.journal.queues
+	all.mu.Lock()
+	defer all.mu.Unlock()
+	q.members--
+	if q.members == 0 {
+		delete(all.byID, q.name.id)
+	}
+}
+
+// update applies c to the intent's record, and returns what is stored then. seen is the version that the caller saw last.
+// If ctx ends first, another caller may still write the change, as a store may finish a write that was given up.
+func (q *queue) update(ctx context.Context, seen version, c change) (version, error) {
 	mine := &ticket{change: c, seen: seen.entry.Revision, done: make(chan struct{})}
-	q := j.queues.join(name.id, mine)
-	defer j.queues.leave(name.id, q)
+	q.add(mine)
 
 	select {
 	case <-mine.done:
 		return mine.stored, mine.err
 	case <-ctx.Done():
 		return version{}, ctx.Err()
-	case q.lock <- struct{}{}:
-		defer func() { <-q.lock }()
+	case q.turn <- struct{}{}:
+		defer func() { <-q.turn }()
 	}
 	select {
-	case <-mine.done: // the last holder of the lock has written it
+	case <-mine.done: // the caller before has written it
 		return mine.stored, mine.err
 	default:
-		return j.writeWaiting(ctx, name, seen, q)
+		return q.writeWaiting(ctx, seen)
 	}
 }
 
-// writeWaiting writes all the changes in the queue, under its lock.
-func (j *Journal) writeWaiting(ctx context.Context, name Name, seen version, q *queue) (version, error) {
-	tickets, changes := j.queues.peek(q)
+// writeWaiting writes all the changes in the queue. Its caller has the turn.
+func (q *queue) writeWaiting(ctx context.Context, seen version) (version, error) {
+	tickets, changes := q.peek()
 	base := seen
 	if q.latest.exists() {
 		base = q.latest
 	}
 	isGuess := !base.exists() || slices.ContainsFunc(tickets, func(t *ticket) bool { return t.seen != base.entry.Revision })
-	stored, err := j.write(ctx, name, base, isGuess, changes)
+	stored, err := q.journal.write(ctx, q.name, base, isGuess, changes)
 	q.latest = stored
 	// If only this caller has run out of time, the others stay in the queue and one of them writes next.
 	if err == nil || ctx.Err() == nil {
-		j.queues.complete(q, tickets, stored, err)
+		q.complete(tickets, stored, err)
 	}
 	return stored, err
 }
 
-func (all *queues) join(id string, t *ticket) *queue {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	if all.byID == nil {
-		all.byID = map[string]*queue{}
-	}
-	q := all.byID[id]
-	if q == nil {
-		q = &queue{lock: make(chan struct{}, 1)}
-		all.byID[id] = q
-	}
-	q.members++
+func (q *queue) add(t *ticket) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	q.waiting = append(q.waiting, t)
-	return q
 }
 
-func (all *queues) peek(q *queue) (tickets []*ticket, changes []change) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
+func (q *queue) peek() (tickets []*ticket, changes []change) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	for _, t := range q.waiting {
 		changes = append(changes, t.change)
 	}
@@ -99,21 +124,12 @@ func (all *queues) peek(q *queue) (tickets []*ticket, changes []change) {
 }
 
 // complete ends the tickets that peek returned, which are still the first in the queue.
-func (all *queues) complete(q *queue, tickets []*ticket, stored version, err error) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
+func (q *queue) complete(tickets []*ticket, stored version, err error) {
+	q.mu.Lock()
+	defer q.mu.Unlock()
 	q.waiting = q.waiting[len(tickets):]
 	for _, t := range tickets {
 		t.stored, t.err = stored, err
 		close(t.done)
-	}
-}
-
-func (all *queues) leave(id string, q *queue) {
-	all.mu.Lock()
-	defer all.mu.Unlock()
-	q.members--
-	if q.members == 0 {
-		delete(all.byID, id)
 	}
 }
