@@ -125,10 +125,12 @@ func (c *Call) undoBegin(ctx context.Context) {
 	waiting, cancel := context.WithTimeout(ctx, undoWait)
 	defer cancel()
 	_, _ = detach.Run(waiting, func() (version, error) { // if it fails, a doubt may stay, which is safe
+		q := c.journal.join(c.name) // before the limit starts, as in persist
+		defer q.leave()
 		ctx, cancel := context.WithTimeout(ctx, undoLimit)
 		defer cancel()
 		current, _ := c.journal.read(ctx, c.name) // without it, the first swap finds out
-		return c.journal.update(ctx, c.name, current, change{apply: c.ruleFor(Result{Kind: Unbilled}), fence: true})
+		return q.update(ctx, current, change{apply: c.ruleFor(Result{Kind: Unbilled}), fence: true})
 	}, func(version) {})
 }
 
