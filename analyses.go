@@ -274,10 +274,11 @@ func (c *call) errorOfStatus(ctx context.Context, a *Analysis) error {
 type keeper struct {
 	intent     *intent.Call
 	analysisID string
+	// unread means that the journal could not be read at first, so the intent may be another analysis's.
+	unread bool
 }
 
-// findKeeper reads the intent that a GET was given. Unless the journal shows that it created this analysis,
-// the call is a plain GET.
+// findKeeper reads the intent that a GET was given. If it did not create this analysis, the call is a plain GET.
 func (c *call) findKeeper(ctx context.Context, analysisID string) (keeper, error) {
 	if c.intentName == nil {
 		return keeper{}, nil
@@ -287,16 +288,19 @@ func (c *call) findKeeper(ctx context.Context, analysisID string) (keeper, error
 		return keeper{}, nil //nolint:nilerr // no analysis was created under a name that cannot be used
 	}
 	k := keeper{intent: c.client.journal.NewCall(name, idemkey.Key{}, c.attemptTimeout), analysisID: analysisID}
-	if err := k.intent.Read(ctx); err != nil && ctx.Err() == nil {
-		c.client.logJournalFailure(ctx, "cannot be read, so the findings are not kept", k.intent, err)
-	}
-	switch known := k.intent.Status(); {
-	case known.State == intent.Erased:
+	k.unread = k.intent.Read(ctx) != nil
+	switch {
+	case k.intent.Status().State == intent.Erased:
 		return keeper{}, c.refusal(ctx, erasedResult)
-	case known.State == intent.Answered && known.Route == wire.AnalysesRoute && k.isAbout(known.Answer.Body):
+	case k.unread || k.intentCreatedAnalysis():
 		return k, nil
 	}
 	return keeper{}, nil
+}
+
+func (k keeper) intentCreatedAnalysis() bool {
+	known := k.intent.Status()
+	return known.State == intent.Answered && known.Route == wire.AnalysesRoute && k.isAbout(known.Answer.Body)
 }
 
 // storedOrFetched returns the findings if the journal has them. Otherwise it fetches the analysis, and stores it if it has finished.
@@ -314,13 +318,23 @@ func (k keeper) storedOrFetched(ctx context.Context, get *call, fetch func(*call
 	if err != nil || analysis.ID != k.analysisID || !get.extraStatuses.ProgressOf(analysis.Status).IsFinished() {
 		return analysis, err
 	}
-	if err := k.intent.KeepFindings(ctx, answerToStore(analysis.Response), k.isAbout); err != nil {
-		get.client.logJournalFailure(ctx, "cannot be written, so the findings are not kept", k.intent, err)
+	if err := k.keep(ctx, analysis); err != nil {
+		get.client.logJournalFailure(ctx, "was not written in time, so the findings are not kept unless the write lands late", k.intent, err)
 	}
 	if k.intent.Status().State == intent.Erased { // during the fetch
 		return nil, get.refusal(ctx, erasedResult)
 	}
 	return analysis, nil
+}
+
+// keep stores a finished analysis. A journal that was busy or down at first is asked again, now that there is something to lose.
+func (k keeper) keep(ctx context.Context, finished *Analysis) error {
+	if k.unread {
+		if err := k.intent.Read(intent.EndingCall(ctx)); err != nil || !k.intentCreatedAnalysis() {
+			return err
+		}
+	}
+	return k.intent.KeepFindings(ctx, answerToStore(finished.Response), k.isAbout)
 }
 
 // analysisIn decodes an answer, and returns nil unless it is the keeper's analysis.

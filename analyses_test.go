@@ -309,3 +309,43 @@ func TestAFailingJournalCostsNoFindings(t *testing.T) {
 		assert.Equal(t, 1, got.Response.Attempts, "a plain GET")
 	})
 }
+
+// busyAtFirst is a journal whose first read hangs.
+type busyAtFirst struct {
+	fileverity.Journal
+	asked bool
+}
+
+func (j *busyAtFirst) Get(ctx context.Context, id string) (fileverity.JournalEntry, error) {
+	if j.asked {
+		return j.Journal.Get(ctx, id)
+	}
+	j.asked = true
+	<-ctx.Done()
+	return fileverity.JournalEntry{}, ctx.Err()
+}
+
+func TestAJournalThatIsBusyAtFirstKeepsTheFindings(t *testing.T) {
+	InWorld(t, func(t *testing.T, w World) {
+		created, err := w.Process().CreateAnalysis(t.Context(), Photo, Claim42)
+		require.NoError(t, err)
+		cancel := fileverity.WithIntent("cancel")
+		cancelled, err := w.Process().CancelAnalysis(t.Context(), created.ID, cancel)
+		require.NoError(t, err)
+		w.SetStatus(created.ID, "completed")
+		wait := func(intent fileverity.CallOption) *fileverity.Analysis {
+			client := w.Process(fileverity.WithJournal(&busyAtFirst{Journal: w.Journal}))
+			finished, err := client.WaitForAnalysis(t.Context(), created.ID, intent)
+			require.NoError(t, err)
+			return finished
+		}
+
+		findings := wait(Claim42).Response.Body
+		assert.Equal(t, findings, lookUp(w).Answer.Body)
+
+		wait(cancel)
+		ofCancel, err := w.Process().LookupIntent(t.Context(), "cancel")
+		require.NoError(t, err)
+		assert.Equal(t, cancelled.Response.Body, ofCancel.Answer.Body, "a cancel's intent did not create the analysis")
+	})
+}

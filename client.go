@@ -250,7 +250,7 @@ func decodeStored(response Response, into result) attemptResult {
 // finishIntent tells the journal how the attempts ended. A paid result is returned even if that fails.
 func (c *call) finishIntent(ctx context.Context, state *callState) {
 	if err := c.intent.Finish(ctx, resultForJournal(state)); err != nil {
-		c.client.logJournalFailure(ctx, "cannot be written, so the intent stays in doubt", c.intent, err)
+		c.client.logJournalFailure(ctx, "was not written in time, so the intent stays in doubt unless the write lands late", c.intent, err)
 		return
 	}
 	if c.intent.Status().State == intent.Erased { // while the call was under way, and its caller must not store the result either

@@ -4,10 +4,12 @@ package integration
 
 import (
 	"context"
+	"database/sql"
 	"fmt"
 	"path/filepath"
 	"slices"
 	"strconv"
+	"sync"
 	"testing"
 	"time"
 
@@ -15,6 +17,7 @@ import (
 	"github.com/stretchr/testify/require"
 
 	"github.com/fileverity/fileverity-go"
+	fvt "github.com/fileverity/fileverity-go/fileveritytest"
 	"github.com/fileverity/fileverity-go/integration/internal/crowd"
 	"github.com/fileverity/fileverity-go/internal/rig"
 	"github.com/fileverity/fileverity-go/sqljournal"
@@ -34,22 +37,58 @@ func TestTenThousandIntentsAtOnceLeaveNoDoubt(t *testing.T) {
 	c.AssertPaidOnce(intents)
 }
 
-func TestAnAnswerGoesBeforeNewIntents(t *testing.T) {
+// createOnce makes one call, and runs meanwhile between the answer's arrival and the write that records it.
+func createOnce(t *testing.T, journal fileverity.Journal, meanwhile func(), faults ...fvt.Fault) error {
+	srv := newServer(t)
+	srv.Inject(faults...)
+	client := srv.Client(fileverity.WithJournal(journal), fileverity.WithAttemptTimeout(time.Minute),
+		fileverity.WithAttemptHook(func(context.Context, fileverity.Attempt) { meanwhile() }))
+	params := fileverity.CreateAnalysisParams{Model: "fvimg-2", File: "file_1"}
+	return errorOf(client.CreateAnalysis(t.Context(), params, fileverity.WithIntent("once")))
+}
+
+var rowOfOnce = fmt.Sprintf(" FROM fileverity_journal WHERE id = '%s'", idOf("once"))
+
+func TestTheEndOfACallGoesBeforeNewWork(t *testing.T) {
 	const backlog = 1000
-	db, journal := mustOpen(t, rig.Started(t, rig.StartPostgres).URL)
-	require.NoError(t, errorOf(journal.Swap(t.Context(), 0, entryOf("paid", 1, fileverity.EntryInDoubt))))
-	db.SetMaxOpenConns(1)
-	taken := hold(t, db, "SELECT 1")
-	time.AfterFunc(time.Second, func() { _ = taken.Rollback() })
-	crowd.New(t).Do(backlog+1, backlog+1, func(ctx context.Context, n int) error {
-		if n < backlog {
-			return errorOf(journal.Swap(ctx, 0, entryOf(strconv.Itoa(n), 1, fileverity.EntryInDoubt)))
+	for state, faults := range map[string][]fvt.Fault{"answered": nil, "open": {fvt.Status(400)}} {
+		db, journal := mustOpen(t, rig.Started(t, rig.StartPostgres).URL)
+		db.SetMaxOpenConns(1)
+		// These are the first two writes of submissions. The second one finds its row there already.
+		submit := func(old int64, state fileverity.EntryState) {
+			crowd.New(t).Do(backlog, backlog, func(ctx context.Context, n int) error {
+				return errorOf(journal.Swap(ctx, old, entryOf(strconv.Itoa(n), old+1, state)))
+			})
 		}
-		time.Sleep(100 * time.Millisecond)
-		return errorOf(journal.Swap(ctx, 1, entryOf("paid", 2, fileverity.EntryAnswered)))
+		submit(0, fileverity.EntryOpen)
+
+		var submitting sync.WaitGroup
+		_ = createOnce(t, journal, func() {
+			taken := hold(t, db, "SELECT 1")
+			submitting.Go(func() { submit(1, fileverity.EntryInDoubt) })
+			time.Sleep(300 * time.Millisecond)
+			time.AfterFunc(time.Second, func() { _ = taken.Rollback() })
+		}, faults...)
+		submitting.Wait()
+
+		assert.Equal(t, state, valueOf[string](t, db, "SELECT state"+rowOfOnce))
+		writtenEarlier := "SELECT count(*) FROM fileverity_journal WHERE age(xmin) > (SELECT age(xmin)" + rowOfOnce + ")"
+		assert.Less(t, valueOf[int](t, db, writtenEarlier), backlog/2, state)
+	}
+}
+
+func TestADoubtIsTakenBackAfterItsCallHasReturned(t *testing.T) {
+	t.Parallel()
+	onBothStores(t, func(t *testing.T, source string) {
+		db, journal := mustOpen(t, source)
+		db.SetMaxOpenConns(1)
+		var taken *sql.Tx
+		err := createOnce(t, journal, func() { taken = hold(t, db, "SELECT 1") }, fvt.Status(400))
+		require.ErrorIs(t, err, fileverity.Code("bad_request"))
+
+		require.NoError(t, taken.Rollback())
+		assert.Eventually(t, func() bool { return valueOf[string](t, db, "SELECT state"+rowOfOnce) == "open" }, 15*time.Second, 20*time.Millisecond)
 	})
-	const writtenEarlier = "SELECT count(*) FROM fileverity_journal WHERE age(xmin) > (SELECT age(xmin) FROM fileverity_journal WHERE id = 'paid')"
-	assert.Less(t, valueOf[int](t, db, writtenEarlier), backlog/2)
 }
 
 func TestThreeHundredCallersShareOneIntent(t *testing.T) {

@@ -56,7 +56,7 @@ func (j *Journal) Get(ctx context.Context, id string) (fileverity.JournalEntry, 
 }
 
 // Swap implements [fileverity.Journal]. Under load, swaps share a commit, and those that end a call go first.
-// A swap that stores an answer goes on after ctx has ended, since the answer is paid for.
+// Those also go on after ctx has ended, since they store what was paid for or take back a doubt.
 func (j *Journal) Swap(ctx context.Context, old int64, entry fileverity.JournalEntry) (fileverity.JournalEntry, error) {
 	return j.queue.swap(ctx, old, entry)
 }

@@ -57,8 +57,7 @@ type row struct {
 func newQueue(w writer) *queue { return &queue{writer: w, rows: map[string]*row{}} }
 
 func (q *queue) swap(ctx context.Context, old int64, entry fileverity.JournalEntry) (fileverity.JournalEntry, error) {
-	entry.Answer = bytes.Clone(entry.Answer) // the swap may outlive this call
-	s := &swap{old: old, entry: entry, ctx: ctx, done: make(chan swapResult, 1), groupLimit: maxGroup}
+	s := newSwap(ctx, old, entry)
 	if s.isAbandoned() {
 		return fileverity.JournalEntry{}, ctx.Err()
 	}
@@ -81,7 +80,7 @@ func (q *queue) add(s *swap) {
 	}
 	r.waiting = append(r.waiting, s)
 	if !r.busy {
-		q.schedule(r, s.rank())
+		q.schedule(r, s.rank)
 	}
 }
 
@@ -141,7 +140,7 @@ func (q *queue) nextReady() *row {
 // tidy drops the swaps that are no longer needed, and sorts the rest. If none is left, it forgets the row and reports false.
 func (q *queue) tidy(r *row) bool {
 	r.waiting = slices.DeleteFunc(r.waiting, (*swap).isNeedless)
-	slices.SortStableFunc(r.waiting, func(a, b *swap) int { return cmp.Compare(a.rank(), b.rank()) })
+	slices.SortStableFunc(r.waiting, func(a, b *swap) int { return cmp.Compare(a.rank, b.rank) })
 	if len(r.waiting) == 0 && q.rows[r.id] == r {
 		delete(q.rows, r.id)
 	}
@@ -285,7 +284,7 @@ func (q *queue) endGroup(group []*swap, settle func(s *swap, wasSent bool)) {
 func (q *queue) reopen(r *row) {
 	r.busy = false
 	if q.tidy(r) {
-		q.schedule(r, r.waiting[0].rank())
+		q.schedule(r, r.waiting[0].rank)
 	}
 }
 

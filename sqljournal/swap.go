@@ -1,10 +1,12 @@
 package sqljournal
 
 import (
+	"bytes"
 	"context"
 	"time"
 
 	"github.com/fileverity/fileverity-go"
+	"github.com/fileverity/fileverity-go/internal/intent"
 )
 
 // onlyRead is the old revision of a swap that stands for a Get. No entry has it, so nothing is written.
@@ -15,6 +17,7 @@ type swap struct {
 	old   int64
 	entry fileverity.JournalEntry
 	ctx   context.Context
+	rank  int
 	done  chan swapResult
 
 	// The queue's lock guards the rest.
@@ -31,26 +34,29 @@ type swapResult struct {
 	err    error
 }
 
-// The order in which swaps are served. An answer is paid for and has only seconds to be stored, while a new intent can wait.
+// The ranks, in the order in which swaps are served. The end of a call has only seconds to be stored, while a new intent can wait.
 const (
 	endsCall = iota
 	beginsCall
 	reads
 )
 
-func (s *swap) rank() int {
+func newSwap(ctx context.Context, old int64, entry fileverity.JournalEntry) *swap {
+	entry.Answer = bytes.Clone(entry.Answer) // the swap may outlive its caller
+	s := &swap{old: old, entry: entry, ctx: ctx, rank: beginsCall, done: make(chan swapResult, 1), groupLimit: maxGroup}
 	switch {
-	case s.old == onlyRead:
-		return reads
-	case s.old == 0 && s.entry.State == fileverity.EntryInDoubt:
-		return beginsCall
+	case intent.EndsCall(ctx) || entry.State == fileverity.EntryAnswered:
+		s.rank = endsCall
+	case old == onlyRead:
+		s.rank = reads
 	}
-	return endsCall
+	return s
 }
 
-// isAbandoned reports whether the caller has left. An answer is paid for, so it is stored even then.
+// isAbandoned reports whether the caller has left. A write that ends a call is stored even then.
 func (s *swap) isAbandoned() bool {
-	return s.ctx.Err() != nil && s.entry.State != fileverity.EntryAnswered
+	outlivesCaller := s.rank == endsCall && s.old != onlyRead
+	return s.ctx.Err() != nil && !outlivesCaller
 }
 
 func (s *swap) isNeedless() bool { return s.ended || s.isAbandoned() }

@@ -121,7 +121,7 @@ func (c *Call) ask(ctx context.Context, req Request, beforeSend func(record) rec
 // undoBegin is for a write that failed or was abandoned. It may have landed, or may yet land,
 // and would then be a doubt about work that was never sent.
 func (c *Call) undoBegin(ctx context.Context) {
-	ctx = context.WithoutCancel(ctx)
+	ctx = EndingCall(context.WithoutCancel(ctx))
 	waiting, cancel := context.WithTimeout(ctx, undoWait)
 	defer cancel()
 	_, _ = detach.Run(waiting, func() (version, error) { // if it fails, a doubt may stay, which is safe
@@ -167,7 +167,7 @@ const (
 	RefusedForGood
 )
 
-// Finish records how the call ended. If it fails, the intent stays in doubt, which is safe.
+// Finish records how the call ended. If it fails, the intent may stay in doubt, which is safe.
 func (c *Call) Finish(ctx context.Context, result Result) error {
 	if result.Kind == GotAnswer {
 		c.paid = &result.Answer
@@ -222,7 +222,7 @@ func (c *Call) persist(ctx context.Context, apply func(record) record) error {
 	// The limit is for the store, so it starts only after the wait for the process's own lock.
 	q := c.journal.join(c.name)
 	defer q.leave()
-	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), persistLimit)
+	ctx, cancel := context.WithTimeout(EndingCall(context.WithoutCancel(ctx)), persistLimit)
 	defer cancel()
 	for wait := shortestWait; ; wait = min(2*wait, longestWait) {
 		stored, err := q.update(ctx, c.stored, change{apply: apply})
