@@ -5,7 +5,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"time"
 
 	"github.com/fileverity/fileverity-go/internal/idemkey"
 	"github.com/fileverity/fileverity-go/internal/intent"
@@ -61,7 +60,7 @@ func (c *Client) GetAnalysis(ctx context.Context, id string, opts ...CallOption)
 	if err != nil {
 		return nil, err
 	}
-	return kept.storedOrFetched(ctx, get, (*call).fetchOnce)
+	return kept.storedOrFetched(ctx, get, get.fetchOnce)
 }
 
 func (c *call) fetchOnce(ctx context.Context) (*Analysis, error) {
@@ -220,7 +219,7 @@ func (c *Client) WaitForAnalysis(ctx context.Context, id string, opts ...CallOpt
 
 // wait gets the finished analysis, and turns a bad ending into an error.
 func (c *call) wait(ctx context.Context, kept keeper) (*Analysis, error) {
-	analysis, err := kept.storedOrFetched(ctx, c, (*call).pollUntilFinished)
+	analysis, err := kept.storedOrFetched(ctx, c, c.pollUntilFinished)
 	if err != nil {
 		return analysis, err
 	}
@@ -244,9 +243,8 @@ func (c *call) pollUntilFinished(ctx context.Context) (last *Analysis, _ error) 
 			return last, nil
 		}
 
-		select {
-		case <-time.After(pace.next()):
-		case <-ctx.Done():
+		sleep(ctx, pace.next())
+		if ctx.Err() != nil {
 			stopped := attemptResult{response: last.Response}
 			stopped.response.StatusCode = 0 // no answer is to blame
 			stopped.message = fmt.Sprintf("stopped waiting at the status %q, and the analysis goes on", last.Status)
@@ -304,9 +302,9 @@ func (k keeper) intentCreatedAnalysis() bool {
 }
 
 // storedOrFetched returns the findings if the journal has them. Otherwise it fetches the analysis, and stores it if it has finished.
-func (k keeper) storedOrFetched(ctx context.Context, get *call, fetch func(*call, context.Context) (*Analysis, error)) (*Analysis, error) {
+func (k keeper) storedOrFetched(ctx context.Context, get *call, fetch func(context.Context) (*Analysis, error)) (*Analysis, error) {
 	if k.intent == nil {
-		return fetch(get, ctx)
+		return fetch(ctx)
 	}
 	if known := k.intent.Status(); known.Final {
 		if stored := k.analysisIn(answerIn(known)); stored != nil {
@@ -314,7 +312,7 @@ func (k keeper) storedOrFetched(ctx context.Context, get *call, fetch func(*call
 		}
 	}
 
-	analysis, err := fetch(get, ctx)
+	analysis, err := fetch(ctx)
 	if err != nil || analysis.ID != k.analysisID || !get.extraStatuses.ProgressOf(analysis.Status).IsFinished() {
 		return analysis, err
 	}

@@ -310,21 +310,6 @@ func TestAFailingJournalCostsNoFindings(t *testing.T) {
 	})
 }
 
-// busyAtFirst is a journal whose first read hangs.
-type busyAtFirst struct {
-	fileverity.Journal
-	asked bool
-}
-
-func (j *busyAtFirst) Get(ctx context.Context, id string) (fileverity.JournalEntry, error) {
-	if j.asked {
-		return j.Journal.Get(ctx, id)
-	}
-	j.asked = true
-	<-ctx.Done()
-	return fileverity.JournalEntry{}, ctx.Err()
-}
-
 func TestAJournalThatIsBusyAtFirstKeepsTheFindings(t *testing.T) {
 	InWorld(t, func(t *testing.T, w World) {
 		created, err := w.Process().CreateAnalysis(t.Context(), Photo, Claim42)
@@ -334,7 +319,9 @@ func TestAJournalThatIsBusyAtFirstKeepsTheFindings(t *testing.T) {
 		require.NoError(t, err)
 		w.SetStatus(created.ID, "completed")
 		wait := func(intent fileverity.CallOption) *fileverity.Analysis {
-			client := w.Process(fileverity.WithJournal(&busyAtFirst{Journal: w.Journal}))
+			journal := &statements{Journal: w.Journal}
+			journal.down = func(fileverity.JournalEntry) bool { return journal.count == 1 }
+			client := w.Process(fileverity.WithJournal(journal))
 			finished, err := client.WaitForAnalysis(t.Context(), created.ID, intent)
 			require.NoError(t, err)
 			return finished

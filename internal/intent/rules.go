@@ -42,11 +42,12 @@ type keys struct {
 
 // decide says whether req may be sent, and returns the record that binds the intent to it.
 func (r record) decide(req Request, k keys, now time.Time) (record, Decision) {
+	isSame := r.isFor(req)
 	isKnownWrong := r.isUnbound() && slices.Contains(r.Mismatched, req.identity())
 	switch {
 	case r.state() == Erased:
 		return r, WasErased
-	case r.state() != Open && !r.isFor(req):
+	case r.state() != Open && !isSame:
 		return r, OtherRequest
 	case isKnownWrong && !r.key().ExpiredAt(now):
 		// The service may forget the key sooner than the journal thinks, and would then bill this request.
@@ -58,7 +59,7 @@ func (r record) decide(req Request, k keys, now time.Time) (record, Decision) {
 	}
 
 	next := r
-	if !r.isFor(req) { // nothing was billed, so the name is free for this request
+	if !isSame { // nothing was billed, so the name is free for this request
 		next = r.boundTo(req).withNoBody()
 		next.Key = cmp.Or(r.Key, k.derived)
 	}
