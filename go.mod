@@ -1,6 +1,6 @@
 module github.com/fileverity/fileverity-go
 
-go 1.25
+go 1.27
 
 require (
 	github.com/google/uuid v1.6.0
@@ -11,5 +11,5 @@ require (
 
 require (
 	github.com/hashicorp/go-cleanhttp v0.5.2 // indirect
-	go.yaml.in/yaml/v3 v3.0.5 // indirect
+	go.yaml.in/yaml/v3 v3.0.6 // indirect
 )
