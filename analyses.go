@@ -44,7 +44,7 @@ func (a *Analysis) fieldNames() []string { return namesUnlessNil(a, "id", "statu
 // CreateAnalysis starts an analysis of an uploaded file, and returns without waiting for it.
 // It is billed once, however often it is repeated with its key. A replay has the status of the first answer.
 func (c *Client) CreateAnalysis(ctx context.Context, params CreateAnalysisParams, opts ...CallOption) (*Analysis, error) {
-	return invoke(ctx, c, wire.CreateAnalysis(params.Model, params.File, params.Extra), opts, &Analysis{})
+	return c.invoke(ctx, wire.CreateAnalysis(params.Model, params.File, params.Extra), opts, &Analysis{})
 }
 
 // GetAnalysis returns an analysis as it stands, whatever its status. It starts no check, and is always safe to repeat.
@@ -74,7 +74,7 @@ func (c *call) fetchOnce(ctx context.Context) (*Analysis, error) {
 // CancelAnalysis asks the service to stop an analysis, and returns it: look at its Status, since it may have finished
 // first. It is safe to repeat with its key. Whether a cancelled analysis is billed is not documented.
 func (c *Client) CancelAnalysis(ctx context.Context, id string, opts ...CallOption) (*Analysis, error) {
-	return invoke(ctx, c, wire.CancelAnalysis(id), opts, &Analysis{})
+	return c.invoke(ctx, wire.CancelAnalysis(id), opts, &Analysis{})
 }
 
 // SubmitFileParams is the input of [Client.SubmitFile] and [Client.AnalyzeFile].
@@ -107,7 +107,7 @@ func (c *Client) AnalyzeFile(ctx context.Context, params SubmitFileParams, opts 
 	if errors.Is(err, ErrIntentErased) {
 		return nil, err
 	}
-	if failure := new(Error); errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*Error](err); ok {
 		create.identify(failure)
 		failure.Outcome, failure.analysisID = OutcomeRan, created.ID
 	}

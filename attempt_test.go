@@ -94,7 +94,7 @@ func TestWhatFollowsAnAttempt(t *testing.T) {
 		"the deadline comes first":          {callState{last: failed}, func(_ *call, m *retryInputs) { m.deadline = now.Add(s) }, retryDecision{stop: finished, wait: 1 * s}},
 		"the key would have lapsed":         {callState{last: failed}, func(c *call, _ *retryInputs) { c.key.Expires = now.Add(s) }, retryDecision{stop: expired, wait: 0}},
 	} {
-		c, at := call{Request: wire.CreateAnalysis("m", "f", nil), callSettings: callSettings{settings: defaultSettings()}}, retryInputs{now: now}
+		c, at := call{Request: wire.CreateAnalysis("m", "f", nil), settings: defaultSettings()}, retryInputs{now: now}
 		if tc.change != nil {
 			tc.change(&c, &at)
 		}

@@ -118,7 +118,7 @@ func (c *Client) Do(ctx context.Context, method, path string, in, out any, opts 
 	if v := reflect.ValueOf(out); req.Err == nil && out != nil && (v.Kind() != reflect.Pointer || v.IsNil()) {
 		req.Err = errors.New("out cannot be decoded into: pass a non-nil pointer, or nil")
 	}
-	result, err := invoke(ctx, c, req, opts, &customResult{out: out, isPost: req.Method == http.MethodPost})
+	result, err := c.invoke(ctx, req, opts, &customResult{out: out, isPost: req.Method == http.MethodPost})
 	if err != nil {
 		return nil, err
 	}
@@ -166,7 +166,7 @@ type call struct {
 }
 
 // invoke is the path of a call: from a method's request to its decoded result, or to an *Error.
-func invoke[R result](ctx context.Context, c *Client, req wire.Request, opts []CallOption, into R) (none R, _ error) {
+func (c *Client) invoke[R result](ctx context.Context, req wire.Request, opts []CallOption, into R) (none R, _ error) {
 	call, err := c.newCall(ctx, req, opts)
 	if err != nil {
 		return none, err

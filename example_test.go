@@ -166,8 +166,7 @@ func ExampleError_Retryable() {
 	srv.Inject(fileveritytest.Status(429).RetryAfter("600"))
 
 	_, err := srv.Client().DetectText(context.Background(), fileverity.DetectTextParams{Text: "Hello."})
-	var failure *fileverity.Error
-	if errors.As(err, &failure) {
+	if failure, ok := errors.AsType[*fileverity.Error](err); ok {
 		fmt.Println(failure.Outcome, failure.Retryable(), failure.RetryAfter)
 	}
 	// Output: not run true 10m0s

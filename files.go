@@ -42,7 +42,7 @@ type File struct {
 // If the source fails or changes during the call, the service never gets a whole request. That is [ErrInvalidArgument],
 // unless the cause is temporary, such as a full disk or a lost connection: then the error is retryable.
 func (c *Client) UploadFile(ctx context.Context, params UploadFileParams, opts ...CallOption) (*File, error) {
-	return invoke(ctx, c, params.request(), opts, &File{})
+	return c.invoke(ctx, params.request(), opts, &File{})
 }
 
 func (p UploadFileParams) request() wire.Request {

@@ -171,7 +171,7 @@ func (c *Client) checkAnswer(route string, body []byte) (finished bool, _ error)
 // which also matches [ErrIntentNotFound].
 func (c *Client) ReleaseIntent(ctx context.Context, name ...string) error {
 	err := c.operate(ctx, name, func(named intent.Name) error { return c.journal.Release(ctx, named) })
-	if failure := new(Error); errors.As(err, &failure) && failure.Code == ErrIntentNotFound {
+	if failure, ok := errors.AsType[*Error](err); ok && failure.Code == ErrIntentNotFound {
 		failure.Code, failure.cause = ErrInvalidArgument, ErrIntentNotFound
 	}
 	return err

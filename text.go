@@ -34,7 +34,7 @@ type Segment struct {
 
 // DetectText checks a text for AI generation. It is billed once, however often it is repeated with its key.
 func (c *Client) DetectText(ctx context.Context, params DetectTextParams, opts ...CallOption) (*TextDetection, error) {
-	return invoke(ctx, c, wire.DetectText(params.Text, params.Extra), opts, &TextDetection{})
+	return c.invoke(ctx, wire.DetectText(params.Text, params.Extra), opts, &TextDetection{})
 }
 
 func (d *TextDetection) decode(response Response) error {

@@ -227,7 +227,7 @@ func (j *journals) measureFiles(ctx context.Context) error {
 		file
 		goroutines, calls int
 	}{{file{size: 20 << 10}, journalGoroutines, 4000}, {file{size: 1 << 30}, 1, 2}} {
-		for i, s := range append([]store{{namedDurable: namedDurable{name: "no journal"}, client: j.plain}}, j.stores...) {
+		for i, s := range append([]store{{name: "no journal", client: j.plain}}, j.stores...) {
 			var name atomic.Int64
 			w := f.workload("", f.calls, func(_ client, ctx context.Context, content io.Reader, _ int64) error {
 				var opts []fileverity.CallOption

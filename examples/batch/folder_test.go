@@ -20,7 +20,7 @@ import (
 
 func untidyFolder(t *testing.T) *fixture {
 	f := newFixture(t, map[string]string{"key.txt": "-----BEGIN RSA PRIVATE KEY-----"})
-	for _, name := range strings.Fields("a.txt b.JPG drafts/c.md .env .git/config .git/logo.png drafts/.d.txt id_rsa main.go scans/e.pdf .scans/f.pdf") {
+	for name := range strings.FieldsSeq("a.txt b.JPG drafts/c.md .env .git/config .git/logo.png drafts/.d.txt id_rsa main.go scans/e.pdf .scans/f.pdf") {
 		f.put(name, name)
 	}
 	require.NoError(t, os.Symlink(".env", filepath.Join(f.dir, "link.txt")))

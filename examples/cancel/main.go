@@ -44,7 +44,7 @@ func checkWithin(ctx context.Context, out io.Writer, client *fileverity.Client, 
 	waitCtx, stop := context.WithTimeout(ctx, wait)
 	defer stop()
 	analysis, err := client.WaitForAnalysis(waitCtx, submitted.ID)
-	if failure := new(fileverity.Error); errors.As(err, &failure) && failure.Retryable() {
+	if failure, ok := errors.AsType[*fileverity.Error](err); ok && failure.Retryable() {
 		// The wait gave up, which leaves the analysis running. Cancelling needs a context that is still alive.
 		analysis, err = client.CancelAnalysis(ctx, submitted.ID)
 	}

@@ -38,9 +38,9 @@ func main() {
 }
 
 func nextStep(err error) string {
-	var failure *fileverity.Error
+	failure, isFromClient := errors.AsType[*fileverity.Error](err)
 	switch {
-	case !errors.As(err, &failure):
+	case !isFromClient:
 		return "This is not an error of the client."
 	case errors.Is(err, fileverity.ErrIdempotencyMismatch):
 		return "That key belongs to another text. Send that text, or leave out -key to pay for a new check."

@@ -52,7 +52,7 @@ func carryOverAll(ctx context.Context, db *pgxpool.Pool) error {
 		SELECT idempotency_key, least(handed_over_first_used, $1), coalesce(analysis_id, '') FROM checks
 		WHERE handed_over_first_used IS NOT NULL AND state <> 'done'`, time.Now()) // CollectRows reports its error
 	earlier, err := pgx.CollectRows(rows, pgx.RowToStructByPos[earlierCheck])
-	if failure := new(pgconn.PgError); errors.As(err, &failure) && (failure.Code == undefinedTable || failure.Code == undefinedColumn) {
+	if failure, ok := errors.AsType[*pgconn.PgError](err); ok && (failure.Code == undefinedTable || failure.Code == undefinedColumn) {
 		return nil // no earlier release has used this database
 	}
 	if err != nil {

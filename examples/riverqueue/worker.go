@@ -35,11 +35,11 @@ func (w *checkWorker) Work(ctx context.Context, job *river.Job[checkArgs]) error
 	}
 	log.Printf("check %d: %v", job.Args.CheckID, err)
 	aboutTheAccount := []int{http.StatusUnauthorized, http.StatusPaymentRequired, http.StatusForbidden}
-	var failure *fileverity.Error
+	failure, isFromClient := errors.AsType[*fileverity.Error](err)
 	switch {
 	case errors.Is(ctx.Err(), context.Canceled): // a shutdown
 		return river.JobSnooze(0)
-	case !errors.As(err, &failure), errors.Is(err, fileverity.ErrJournal): // the database
+	case !isFromClient, errors.Is(err, fileverity.ErrJournal): // the database
 		return river.JobSnooze(snooze)
 	case slices.Contains(aboutTheAccount, failure.StatusCode) && failure.Code != fileverity.ErrKeyExpired:
 		return river.JobSnooze(snooze)

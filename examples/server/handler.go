@@ -122,8 +122,7 @@ func (b badRequest) Error() string { return string(b) }
 func fail(w http.ResponseWriter, err error) {
 	log.Println(err)
 	aboutThePhoto := []int{http.StatusBadRequest, http.StatusRequestEntityTooLarge, http.StatusUnsupportedMediaType, http.StatusUnprocessableEntity}
-	var failure *fileverity.Error
-	isFromClient := errors.As(err, &failure)
+	failure, isFromClient := errors.AsType[*fileverity.Error](err)
 	switch {
 	case errors.As(err, new(badRequest)):
 		http.Error(w, err.Error(), http.StatusBadRequest)

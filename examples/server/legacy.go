@@ -204,7 +204,7 @@ func (l legacy) carryOver(ctx context.Context, old earlierClaim) error {
 	if old.photoHash == "" {
 		// A row of 0.2.0 does not say whether a live key or a test key made it, but only one of them finds its analysis.
 		_, err := l.client.GetAnalysis(ctx, old.analysisID)
-		if failure := new(fileverity.Error); errors.As(err, &failure) && !failure.Retryable() {
+		if failure, ok := errors.AsType[*fileverity.Error](err); ok && !failure.Retryable() {
 			return nil
 		}
 		if err != nil {

@@ -84,8 +84,7 @@ func (a *attempt) reason(err error) error {
 	if alert := hiddenAlert(a.trace.lastConn()); alert != nil {
 		return alert
 	}
-	var urlErr *url.Error
-	if errors.As(err, &urlErr) {
+	if urlErr, ok := errors.AsType[*url.Error](err); ok {
 		return urlErr.Err // its own text repeats the URL, query and all
 	}
 	return err

@@ -34,8 +34,8 @@ func isCertificateAlert(err error) bool {
 	if err == nil {
 		return false
 	}
-	var opErr *net.OpError
-	if !errors.As(err, &opErr) || opErr.Op != "remote error" {
+	opErr, ok := errors.AsType[*net.OpError](err)
+	if !ok || opErr.Op != "remote error" {
 		return false
 	}
 	// crypto/tls gives a received alert a type that it does not export, with the same text.

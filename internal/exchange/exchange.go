@@ -94,8 +94,7 @@ func FactsOf(resp *http.Response, err error) Facts {
 	if err == nil {
 		return resp.Body.(*report).facts
 	}
-	var r *report
-	if errors.As(err, &r) {
+	if r, ok := errors.AsType[*report](err); ok {
 		return r.facts
 	}
 	return Facts{Err: err}

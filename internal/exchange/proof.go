@@ -45,8 +45,7 @@ func isDialError(err error) bool {
 	if err == nil {
 		return false
 	}
-	var opErr *net.OpError
-	if errors.As(err, &opErr) && opErr.Op == "dial" {
+	if opErr, ok := errors.AsType[*net.OpError](err); ok && opErr.Op == "dial" {
 		return true
 	}
 	return errors.As(err, new(*net.DNSError)) || errors.Is(err, syscall.ECONNREFUSED)

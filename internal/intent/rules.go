@@ -230,6 +230,6 @@ func (r record) asErased(derivedKey string) record {
 	}
 	return record{
 		Key: derivedKey, Route: r.Route, Status: http.StatusGone, Erased: true,
-		Unbilled: r.state() == Open, history: history{Releases: r.Releases},
+		Unbilled: r.state() == Open, Releases: r.Releases,
 	}
 }

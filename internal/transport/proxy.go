@@ -31,7 +31,7 @@ func checkTunnel(_ context.Context, proxy *url.URL, _ *http.Request, resp *http.
 
 // IsRefusedByProxy reports whether a proxy refused the tunnel in a way that asking again will not change.
 func IsRefusedByProxy(err error) bool {
-	var tunnel tunnelError
-	return errors.As(err, &tunnel) && tunnel.status/100 == 4 &&
+	tunnel, ok := errors.AsType[tunnelError](err)
+	return ok && tunnel.status/100 == 4 &&
 		tunnel.status != http.StatusRequestTimeout && tunnel.status != http.StatusTooManyRequests
 }

@@ -23,8 +23,8 @@ func IsTransient(err error) bool {
 	if errors.As(err, new(*net.OpError)) || errors.As(err, &timeout) && timeout.Timeout() {
 		return true
 	}
-	var errno syscall.Errno
-	if !errors.As(err, &errno) {
+	errno, ok := errors.AsType[syscall.Errno](err)
+	if !ok {
 		return false
 	}
 	return slices.Contains(transientErrors, errno) || runtime.GOOS == "windows" && slices.Contains(transientOnWindows, errno)

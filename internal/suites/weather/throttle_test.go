@@ -57,18 +57,18 @@ func TestACallThatIsAlwaysRefusedEnds(t *testing.T) {
 	t.Run("after 40 free refusals, while others get through", func(t *testing.T) {
 		calls := steady(1, 2*time.Hour, 0)
 		calls[0].doomed = true
-		r := condition{weather: weather{work: 20 * ms, doomedStatus: http.StatusTooManyRequests}, calls: calls}.run(t, sdk)
+		r := condition{work: 20 * ms, doomedStatus: http.StatusTooManyRequests, calls: calls}.run(t, sdk)
 		assert.Equal(t, 1, r.failed)
 		assert.Equal(t, 41, FailureOf(t, r.calls[0].err).Attempts)
 	})
 	t.Run("on its schedule, if none does, but for the first few calls", func(t *testing.T) {
-		r := condition{weather: weather{random429: 1}, calls: steady(50, 10*time.Second, 0)}.run(t, sdk)
+		r := condition{random429: 1, calls: steady(50, 10*time.Second, 0)}.run(t, sdk)
 		assert.Equal(t, 14*time.Second+4*roundTrip, r.median)
 		assert.Less(t, r.took, 100*time.Second)
 		assert.Less(t, r.requestsPerCall(), 4.1)
 	})
 	t.Run("on its schedule, once newer calls have shown that there is no limit", func(t *testing.T) {
-		batch := condition{weather: weather{work: time.Second, doomedStatus: http.StatusTooManyRequests}, calls: steady(500, time.Second, 0), workers: 10}
+		batch := condition{work: time.Second, doomedStatus: http.StatusTooManyRequests, calls: steady(500, time.Second, 0), workers: 10}
 		for i := 0; i < len(batch.calls); i += 10 {
 			batch.calls[i].doomed = true
 		}
@@ -78,7 +78,7 @@ func TestACallThatIsAlwaysRefusedEnds(t *testing.T) {
 		assert.Less(t, ours.took, scale(plain.took, 1.25))
 	})
 	t.Run("on its schedule, if none does and its deadline is near", func(t *testing.T) {
-		r := condition{weather: weather{random429: 1}, calls: steady(500, time.Second, time.Minute)}.run(t, sdk)
+		r := condition{random429: 1, calls: steady(500, time.Second, time.Minute)}.run(t, sdk)
 		assert.Equal(t, 14*time.Second+4*roundTrip, r.median)
 	})
 }
@@ -88,7 +88,7 @@ func TestAQuotaThatRunsOutCostsABatchOneLongWait(t *testing.T) {
 	t.Parallel()
 	for _, size := range []int{0, 100} {
 		for _, retryAfter := range []bool{false, true} {
-			batch := condition{weather: weather{work: time.Second, limit: quota(size), retryAfter: retryAfter}, calls: steady(300, time.Second, 0), workers: 20}
+			batch := condition{work: time.Second, limit: quota(size), retryAfter: retryAfter, calls: steady(300, time.Second, 0), workers: 20}
 			ours, plain := batch.run(t, sdk), batch.run(t, plainRetries)
 			t.Logf("a quota of %d, retry-after %t: %s against %s", size, retryAfter, ours.took, plain.took)
 			assert.Equal(t, plain.median, ours.median)
@@ -100,14 +100,14 @@ func TestAQuotaThatRunsOutCostsABatchOneLongWait(t *testing.T) {
 func TestLateCallsWaitForSlowWorkThatIsStillInFlight(t *testing.T) {
 	t.Parallel()
 	const work = 20 * time.Second
-	r := condition{weather: weather{work: work, limit: atATime(10, work)}, calls: steady(10, 4*time.Second, 0)}.run(t, sdk)
+	r := condition{work: work, limit: atATime(10, work), calls: steady(10, 4*time.Second, 0)}.run(t, sdk)
 	assert.Zero(t, r.failed)
 }
 
 // Random delays would let a worker that gets through take a whole window for itself, while the others miss their deadlines.
 func TestABatchWithShortDeadlinesStarvesNoWorkers(t *testing.T) {
 	t.Parallel()
-	batch := condition{weather: weather{work: 20 * ms, workVaries: 0.5, limit: fixedWindow(5, time.Second, 0)}, calls: steady(600, time.Second, 6*time.Second), workers: 18}
+	batch := condition{work: 20 * ms, workVaries: 0.5, limit: fixedWindow(5, time.Second, 0), calls: steady(600, time.Second, 6*time.Second), workers: 18}
 	ours, plain := batch.run(t, sdk), batch.run(t, plainRetries)
 	t.Logf("%d fail against %d", ours.failed, plain.failed)
 	assert.LessOrEqual(t, ours.failed, plain.failed)
@@ -212,7 +212,7 @@ func TestShortAttemptTimeoutsMakeNoOutage(t *testing.T) {
 func TestAHangIsAnOutageOnceAttemptsTimeOut(t *testing.T) {
 	t.Parallel()
 	hang := outage{until: time.Hour, takes: time.Hour}
-	r := condition{weather: weather{outage: hang}, calls: steady(50, 120*time.Second, 0)}.run(t, sdk)
+	r := condition{outage: hang, calls: steady(50, 120*time.Second, 0)}.run(t, sdk)
 	var late int
 	for _, at := range r.arrivals {
 		late += Count(100*time.Second < at && at < 120*time.Second)

@@ -86,7 +86,7 @@ func TestALongOutageCostsFewRequests(t *testing.T) {
 	for name, failure := range map[string]reply{"503": unavailable, "503 with retry-after 1": {http.StatusServiceUnavailable, 1}, "broken connections": {}} {
 		t.Run(name, func(t *testing.T) {
 			t.Parallel()
-			r := condition{weather: weather{outage: outage{until: time.Hour, reply: failure}}, calls: steady(200, time.Minute, 0)}.run(t, sdk)
+			r := condition{outage: outage{until: time.Hour, reply: failure}, calls: steady(200, time.Minute, 0)}.run(t, sdk)
 			t.Logf("%.3f requests a call", r.requestsPerCall())
 			assert.LessOrEqual(t, r.requestsPerCall(), 0.15)
 		})
@@ -96,7 +96,7 @@ func TestALongOutageCostsFewRequests(t *testing.T) {
 func TestAShortOutageFailsNoCall(t *testing.T) {
 	t.Parallel()
 	down := outage{until: 10 * time.Second, reply: unavailable}
-	assert.Zero(t, condition{weather: weather{work: 20 * ms, outage: down}, calls: steady(200, 15*time.Second, 0)}.run(t, sdk).failed)
+	assert.Zero(t, condition{work: 20 * ms, outage: down, calls: steady(200, 15*time.Second, 0)}.run(t, sdk).failed)
 }
 
 func TestTheReturnFromAnAnnouncedOutageIsSpread(t *testing.T) {
@@ -123,7 +123,7 @@ func TestACrowdGetsThroughALimitOf50ASecond(t *testing.T) {
 		for _, clients := range []int{1, 8} {
 			t.Run(fmt.Sprintf("%s, %d clients", l.name, clients), func(t *testing.T) {
 				t.Parallel()
-				batch := condition{weather: weather{work: 20 * ms, limit: l, retryAfter: true}, calls: steady(500, time.Second, 0), workers: 250, clients: clients}
+				batch := condition{work: 20 * ms, limit: l, retryAfter: true, calls: steady(500, time.Second, 0), workers: 250, clients: clients}
 				r := batch.run(t, sdk)
 				t.Logf("%d fail, in %s, at %.1f requests a call", r.failed, r.took.Round(100*ms), r.requestsPerCall())
 				assert.Zero(t, r.failed)

@@ -96,7 +96,7 @@ func (b Batch) Plan(ctx context.Context) (*Plan, error) {
 	}
 	plan.Unmatched = listing.Unmatched
 	for _, path := range slices.Sorted(maps.Keys(missing)) {
-		plan.Files = append(plan.Files, &File{Entry: folder.Entry{Path: path, Skipped: b.Folder.WhySkipName(path)}, Gone: true})
+		plan.Files = append(plan.Files, &File{Path: path, Skipped: b.Folder.WhySkipName(path), Gone: true})
 	}
 
 	inParallel(ctx, b.Concurrency, plan.Files, func(f *File) { b.survey(ctx, f) })

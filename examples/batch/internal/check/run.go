@@ -117,11 +117,11 @@ func (r *runner) runJob(ctx context.Context, job Job) error {
 
 // stopIfHopeless stops the run on a failure that every other file would meet too.
 func (r *runner) stopIfHopeless(outcome outcome) {
-	var failure *fileverity.Error
+	failure, isFromClient := errors.AsType[*fileverity.Error](outcome.err)
 	switch {
 	case outcome.err == nil:
 		r.failuresInARow.Store(0)
-	case !errors.As(outcome.err, &failure):
+	case !isFromClient:
 	case failure.StatusCode == http.StatusUnauthorized, failure.StatusCode == http.StatusForbidden:
 		r.stop(fmt.Errorf("the service refused the API key: %w", failure))
 	case failure.StatusCode == http.StatusPaymentRequired:
@@ -147,11 +147,9 @@ func (r *runner) succeed(job Job, line results.Line) error {
 }
 
 func (r *runner) fail(job Job, intent results.Intent, outcome outcome) error {
-	line := results.Line{State: results.Failed, Intent: intent}
-	line.FileID = outcome.fileID
-	line.WrongURL = outcome.wrongURL
-	var failure *fileverity.Error
-	if errors.As(outcome.err, &failure) && failure.Outcome == fileverity.OutcomeRan {
+	line := results.Line{State: results.Failed, Intent: intent, FileID: outcome.fileID, WrongURL: outcome.wrongURL}
+	failure, isFromClient := errors.AsType[*fileverity.Error](outcome.err)
+	if isFromClient && failure.Outcome == fileverity.OutcomeRan {
 		line.Body = string(failure.Body)
 	}
 
