@@ -189,7 +189,7 @@ func TestNodeReadsEveryFileName(t *testing.T) {
 		require.NoError(t, err, name)
 		var read struct{ Content, Field string }
 		require.NoError(t, json.Unmarshal(file.Response.Body, &read))
-		assert.Equal(t, name, strings.ReplaceAll(file.ID, `\\`, `\`), "some versions of Node leave a backslash doubled")
+		assert.Equal(t, strings.ReplaceAll(name, `\`, `\\`), file.ID, "Node leaves a backslash doubled")
 		assert.Equal(t, "hello 1", read.Content+" "+read.Field)
 	}
 }
