@@ -70,8 +70,8 @@ func ExampleClient_SubmitFile() {
 	}
 
 	analysis, err := client.SubmitFile(ctx, params)
-	var failure *fileverity.Error
-	if errors.As(err, &failure) && failure.Retryable() {
+	failure, ok := errors.AsType[*fileverity.Error](err)
+	if ok && failure.Retryable() {
 		time.Sleep(failure.RetryAfter)
 		analysis, err = client.SubmitFile(ctx, params, fileverity.WithIdempotencyKey(failure.IdempotencyKey))
 	}

@@ -11,6 +11,8 @@ import (
 	"github.com/stretchr/testify/require"
 )
 
+var goBlock = regexp.MustCompile("(?s)```go\\s(.*?)```")
+
 func readAll(t *testing.T, patterns ...string) map[string]string {
 	files := map[string]string{}
 	for _, pattern := range patterns {
@@ -36,7 +38,7 @@ func TestTheDocsCodeIsCompiled(t *testing.T) {
 	}
 	blocks := 0
 	for path, doc := range readAll(t, "README.md", "docs/*.md") {
-		for _, block := range regexp.MustCompile("(?s)```go\\s(.*?)```").FindAllStringSubmatch(doc, -1) {
+		for _, block := range goBlock.FindAllStringSubmatch(doc, -1) {
 			blocks++
 			assert.True(t, strings.Contains(compiled, squeeze(block[1])), "%s has code that is in no example:\n%s", path, block[1]) //nolint:testifylint // Contains would print every example
 		}
@@ -47,7 +49,8 @@ func TestTheDocsCodeIsCompiled(t *testing.T) {
 func TestTheDocsLinksLeadSomewhere(t *testing.T) {
 	t.Parallel()
 	for path, doc := range readAll(t, "*.md", "docs/*.md") {
-		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[)#]`).FindAllStringSubmatch(doc, -1) {
+		prose := goBlock.ReplaceAllString(doc, "") // a generic call looks like a link
+		for _, link := range regexp.MustCompile(`\]\(([^):#]+)[)#]`).FindAllStringSubmatch(prose, -1) {
 			_, err := os.Stat(filepath.Join(filepath.Dir(path), link[1]))
 			assert.NoError(t, err, path)
 		}

@@ -112,7 +112,7 @@ func TestAStructThatEmbedsAResultKeepsItsOwnFields(t *testing.T) {
 	assert.Equal(t, wholeBody, string(back.Response.Body)) //nolint:testifylint // byte for byte
 
 	err := fileverity.Response{Body: []byte(`{"id":"a","model":3,"tampered":"yes"}`)}.Decode(&decoded)
-	assert.ErrorContains(t, err, "Tampered", "a finding of another type is never a silent false")
+	assert.ErrorContains(t, err, "findings.tampered", "a finding of another type is never a silent false")
 	require.NoError(t, fileverity.Response{Body: []byte("{}")}.Decode(new(struct{ *fileverity.Analysis })))
 }
 
