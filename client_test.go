@@ -117,7 +117,7 @@ func TestBadInputSendsNothing(t *testing.T) {
 		"Extra is not valid UTF-8": {
 			withExtra(map[string]any{"a": "\xff"}), withExtra(map[string]any{"\xff": 1}),
 			withExtra(map[string]any{"a": &note{[]string{"\xff"}}}), withExtra(map[string]any{"a": json.RawMessage("\"\xff\"")}),
-			withExtra(map[string]any{"a": &ring{Text: "\xff"}}),
+			withExtra(map[string]any{"a": &ring{Text: "\xff"}}), withExtra(map[string]any{"a": appended{"\xff"}}),
 		},
 		"id is empty":   {ErrorOf(client.GetAnalysis(ctx, "")), ErrorOf(client.CancelAnalysis(ctx, "")), ErrorOf(client.WaitForAnalysis(ctx, ""))},
 		"would change":  {ErrorOf(client.GetAnalysis(ctx, "..")), ErrorOf(client.GetAnalysis(ctx, "a/cancel")), ErrorOf(client.CancelAnalysis(ctx, "a?b"))},
@@ -367,3 +367,8 @@ func TestMiddlewareMayAskForGzip(t *testing.T) {
 	require.NoError(t, err)
 	assert.JSONEq(t, AnalysisJSON, string(analysis.Response.Body))
 }
+
+// appended has text that only its own method shows.
+type appended struct{ text string }
+
+func (a appended) AppendText(b []byte) ([]byte, error) { return append(b, a.text...), nil }

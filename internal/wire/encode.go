@@ -2,10 +2,10 @@ package wire
 
 import (
 	"bytes"
-	"encoding"
 	"encoding/json"
+	"encoding/json/jsontext"
+	jsonv2 "encoding/json/v2"
 	"fmt"
-	"reflect"
 	"strings"
 	"unicode/utf8"
 )
@@ -93,75 +93,18 @@ func writeValue(body *bytes.Buffer, param string, value any) error {
 	}
 	body.Truncate(body.Len() - len("\n"))
 	// Looking for a replacement character is much quicker than validating, and there is seldom one.
-	written := body.Bytes()[start:]
-	mayBeReplaced := bytes.Contains(written, []byte(`\ufffd`)) || bytes.Contains(written, []byte("\ufffd"))
-	if mayBeReplaced && (visited{}).hasInvalidText(reflect.ValueOf(value)) {
+	if bytes.Contains(body.Bytes()[start:], []byte("\ufffd")) && hasInvalidText(value) {
 		return notUTF8(param)
 	}
 	return nil
 }
 
+// hasInvalidText encodes value again by the same rules, except that invalid UTF-8 is an error.
+func hasInvalidText(value any) bool {
+	_, err := jsonv2.Marshal(value, json.DefaultOptionsV1(), jsontext.AllowInvalidUTF8(false))
+	return err != nil
+}
+
 func notUTF8(subject string) error {
 	return fmt.Errorf("%s is not valid UTF-8: convert it from its encoding first", subject)
-}
-
-// visited holds the pointers, maps and slices that a search has been through, so that it does not follow a cycle for ever.
-type visited map[visit]bool
-
-type visit struct {
-	kind    reflect.Type
-	address uintptr
-	length  int
-}
-
-// hasInvalidText searches all the text in v that encoding/json would write.
-func (seen visited) hasInvalidText(v reflect.Value) bool {
-	if !v.IsValid() || implements[json.Marshaler](v.Type()) {
-		return false
-	}
-	if kind := v.Kind(); kind == reflect.Pointer || kind == reflect.Map || kind == reflect.Slice {
-		here := visit{kind: v.Type(), address: v.Pointer()}
-		if kind == reflect.Slice {
-			here.length = v.Len()
-		}
-		if v.IsNil() || seen[here] {
-			return false
-		}
-		seen[here] = true
-	}
-	if v.CanAddr() && implements[encoding.TextMarshaler](v.Type()) {
-		v = v.Addr()
-	}
-	if marshaler, ok := reflect.TypeAssert[encoding.TextMarshaler](v); ok && v.Kind() != reflect.Interface {
-		text, _ := marshaler.MarshalText() // the encoder has met any error
-		return !utf8.Valid(text)
-	}
-	switch v.Kind() {
-	case reflect.String:
-		return !utf8.ValidString(v.String())
-	case reflect.Interface, reflect.Pointer:
-		return seen.hasInvalidText(v.Elem())
-	case reflect.Map, reflect.Slice, reflect.Array:
-		if v.Kind() != reflect.Map && v.Type().Elem().Kind() == reflect.Uint8 {
-			return false
-		}
-		for key, element := range v.Seq2() {
-			if seen.hasInvalidText(key) || seen.hasInvalidText(element) {
-				return true
-			}
-		}
-	case reflect.Struct:
-		for _, f := range reflect.VisibleFields(v.Type()) {
-			element, err := v.FieldByIndexErr(f.Index)
-			if err == nil && f.IsExported() && !f.Anonymous && f.Tag.Get("json") != "-" && seen.hasInvalidText(element) {
-				return true
-			}
-		}
-	}
-	return false
-}
-
-func implements[I any](t reflect.Type) bool {
-	wanted := reflect.TypeFor[I]()
-	return t.Kind() != reflect.Interface && (t.Implements(wanted) || reflect.PointerTo(t).Implements(wanted))
 }
