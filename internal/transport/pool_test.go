@@ -2,6 +2,7 @@ package transport_test
 
 import (
 	"context"
+	"crypto/tls"
 	"io"
 	"net"
 	"net/http"
@@ -9,6 +10,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"testing"
+	"testing/synctest"
 	"time"
 
 	"github.com/stretchr/testify/assert"
@@ -137,6 +139,41 @@ func TestTheFirstRetrySucceedsWhenThePoolHasDied(t *testing.T) {
 			})
 		}
 	}
+}
+
+// Calls that share an HTTP/2 connection keep it from ever being idle, so closing idle connections cannot help them.
+func TestCallsLeaveADeadHTTP2Connection(t *testing.T) {
+	t.Parallel()
+	synctest.Test(t, func(t *testing.T) {
+		srv := httptest.NewTestServer(t, http.HandlerFunc(WriteAnalysis))
+		srv.EnableHTTP2 = true
+		inMemory := srv.Client().Transport.(*http.Transport)
+		var dials atomic.Int32
+		var dead atomic.Bool
+		client := NewClient(t, "https://example.com", OnHTTP2(), CountingDials(&dials, func(conn net.Conn) net.Conn {
+			if dead.Load() {
+				return conn
+			}
+			return mortalConn{conn, &dead, true}
+		}), Tuned(func(t *http.Transport) {
+			t.Proxy = nil
+			t.TLSClientConfig = inMemory.TLSClientConfig.Clone()
+			t.DialContext = func(ctx context.Context, network, address string) (net.Conn, error) {
+				conn, err := inMemory.DialTLSContext(ctx, network, address)
+				return conn.(*tls.Conn).NetConn(), err // before its handshake, which the client makes itself
+			}
+		}))
+		defer client.CloseIdleConnections()
+		require.Zero(t, Crowd(t.Context(), client, 1, 1))
+
+		dead.Store(true)
+		var calls sync.WaitGroup
+		for range 20 {
+			calls.Go(func() { assert.NoError(t, ErrorOf(client.CreateAnalysis(t.Context(), Photo))) })
+			time.Sleep(20 * time.Second)
+		}
+		calls.Wait()
+	})
 }
 
 func TestIdleConnectionsThatANATForgotCostOneCall(t *testing.T) {

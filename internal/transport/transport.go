@@ -16,6 +16,11 @@ const (
 
 	// A handshake may have to share a slow link with uploads.
 	connectTimeout = 30 * time.Second
+
+	// Calls share an HTTP/2 connection, so a dead one may never be idle. A ping finds it before the default
+	// attempt timeout ends. The wait for the answer is long, since on a slow link a ping queues behind uploads.
+	pingAfter   = 15 * time.Second
+	pingTimeout = time.Minute
 )
 
 // New returns a transport with a pool of its own. It speaks HTTP/1.1: docs/architecture.md says why.
@@ -29,6 +34,7 @@ func New() *http.Transport {
 		IdleConnTimeout:        idleTimeout,
 		TLSHandshakeTimeout:    connectTimeout,
 		ExpectContinueTimeout:  time.Second, // for middleware that adds Expect
+		HTTP2:                  &http.HTTP2Config{SendPingTimeout: pingAfter, PingTimeout: pingTimeout},
 	}
 }
 
