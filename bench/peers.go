@@ -16,7 +16,8 @@ import (
 type openAI struct{ client openai.Client }
 
 func newOpenAI(url string) library {
-	return &openAI{openai.NewClient(option.WithBaseURL(url+"/v1/"), option.WithAPIKey(apiKey))}
+	// It refuses plain HTTP on loopback unless told. Over TLS, this option changes nothing.
+	return &openAI{openai.NewClient(option.WithBaseURL(url+"/v1/"), option.WithAPIKey(apiKey), option.WithUnsafeAllowHTTP())}
 }
 
 // withKey adds the idempotency key that openai-go does not make by itself.
