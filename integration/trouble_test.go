@@ -53,6 +53,35 @@ func TestAFailoverThatLeavesConnectionsSilent(t *testing.T) {
 	}
 }
 
+func TestAFailoverInTheMiddleOfAResult(t *testing.T) {
+	t.Parallel()
+	const size = 200_000
+	postgres := rig.Started(t, rig.StartPostgres)
+	for _, setUp := range []struct {
+		driver string
+		pool   int
+	}{{viaPgx, 0}, {viaPgx, 1}, {viaPq, 1}} {
+		t.Run(fmt.Sprint(setUp.driver, " with a limit of ", setUp.pool), func(t *testing.T) {
+			relay := startRelay(t, postgres.Address, 0)
+			db := connect(t, setUp.driver, newDatabase(t, postgres, relay.Address))
+			db.SetMaxOpenConns(setUp.pool)
+			c := crowd.New(t, journalIn(t, db))
+			c.Server.SetAnalysisResult(`{"findings":"` + strings.Repeat("x", size) + `"}`)
+			c.Server.SetStatuses("completed")
+			c.Run("", 1, 1)
+
+			opened, _ := relay.Connections()
+			relay.SilenceAfter(size / 4)
+			assert.NoError(t, c.Call(within(t, 20*time.Second), 0, "0"))
+			relay.SilenceAfter(size / 4)
+			assert.NoError(t, errorOf(c.Clients[0].LookupIntent(within(t, 20*time.Second), "0")))
+			reopened, _ := relay.Connections()
+			assert.GreaterOrEqual(t, reopened-opened, 2, "each silence cost a connection")
+			c.AssertPaidOnce(1)
+		})
+	}
+}
+
 func TestALoneCallerGetsPastAPoolOfSilentConnections(t *testing.T) {
 	t.Parallel()
 	postgres := rig.Started(t, rig.StartPostgres)

@@ -42,7 +42,7 @@ type postgres struct {
 	*connections
 	dialect                      *strings.Replacer
 	swapStatement, readStatement string
-	bytesUnderWay                atomic.Int64 // of the answers that all lanes are sending
+	bytesUnderWay                atomic.Int64 // of the answers that all lanes are sending or receiving
 }
 
 func (p *postgres) useSchema(schema string) {

@@ -1,6 +1,7 @@
 package sqljournal
 
 import (
+	"cmp"
 	"context"
 	"database/sql"
 	"encoding/json"
@@ -13,8 +14,9 @@ import (
 // reconnectPause keeps a lane from hammering a server that refuses it.
 const reconnectPause = 50 * time.Millisecond
 
-// openingRow is small, and so arrives at once where the entries after it take seconds. Its revision is no entry's.
-const openingRow = "SELECT '', -1::bigint, '', '', '0001-01-01T00:00:00Z', '', NULL::bytea UNION ALL"
+// openingRow is small, and so arrives at once where the entries after it take seconds.
+// In place of a revision, it has the size of their answers.
+const openingRow = "SELECT '', coalesce(sum(octet_length(answer)), 0), '', '', '', '', NULL::bytea FROM swaps UNION ALL"
 
 // swapStatement does a group of swaps. It returns the entries as it found them, and a row of revision 0 for each that it wrote.
 //
@@ -53,8 +55,14 @@ UNION ALL
 SELECT id, 0, '', '', '0001-01-01T00:00:00Z', '', NULL FROM written`
 
 // readStatement is for a group of Gets alone, so that they need no right to write.
-const readStatement = openingRow + `
-SELECT j.* FROM json_to_recordset($1::text::json) AS asked (key text COLLATE "C"), LATERAL (SELECT {entry} FROM {journal} WHERE id = key LIMIT 1) AS j`
+const readStatement = `
+WITH swaps AS (
+    SELECT found.*
+    FROM json_to_recordset($1::text::json) AS asked (key text COLLATE "C"),
+    LATERAL (SELECT id, revision, name, state, first_used, record, answer FROM {journal} WHERE id = key LIMIT 1) AS found
+)
+` + openingRow + `
+SELECT {entry} FROM swaps`
 
 // askedSwap is a row of the statements' first parameter.
 type askedSwap struct {
@@ -110,7 +118,12 @@ func (p *postgres) write(q *queue, conn *connection, group []*swap) {
 		if err != nil {
 			return err
 		}
-		watch.stop() // the first row has come, so the connection is not silent
+		defer rows.Close()
+		answerBytes, err := scanOpeningRow(rows)
+		if err != nil {
+			return err
+		}
+		watch.restart(2 * answerBytes) // a driver may get them as hex
 		returned, err = scanEntries(rows)
 		return err
 	})
@@ -129,6 +142,15 @@ func (p *postgres) write(q *queue, conn *connection, group []*swap) {
 	default:
 		q.finish(group, found)
 	}
+}
+
+func scanOpeningRow(rows *sql.Rows) (answerBytes int64, err error) {
+	if !rows.Next() {
+		return 0, cmp.Or(rows.Err(), sql.ErrNoRows)
+	}
+	var unused []byte
+	err = rows.Scan(&unused, &answerBytes, &unused, &unused, &unused, &unused, &unused)
+	return answerBytes, err
 }
 
 func askedOf(group []*swap) []askedSwap {
@@ -169,7 +191,7 @@ func findingsOf(asked []askedSwap, group []*swap, returned []fileverity.JournalE
 	for _, entry := range returned {
 		if marksWrite(entry) {
 			written[entry.ID] = true
-		} else if entry.Revision > 0 {
+		} else {
 			found[entry.ID] = entry
 		}
 	}

@@ -2,16 +2,20 @@ package sqljournal
 
 import (
 	"sync"
+	"sync/atomic"
 	"time"
 )
 
 // timePerByte gives a statement a second more for each megabyte that shares the link.
 const timePerByte = time.Microsecond
 
-// watch times a statement that has not begun to answer. A silent connection cannot be told from a slow database.
+// watch times a statement until it begins to answer, and then again until its last row.
+// A silent connection cannot be told from a slow database.
 // So an overdue statement gets as long again, while its swaps also go on another connection.
 type watch struct {
-	patience time.Duration
+	patience       time.Duration
+	bytesUnderWay  *atomic.Int64
+	resend, giveUp func()
 	// stop ends the watch, and may be called again. resent may be read after it.
 	stop   func()
 	resent bool
@@ -24,30 +28,41 @@ func (p *postgres) watch(group []*swap, resend, giveUp func()) *watch {
 		resends = max(resends, s.resends)
 		size += int64(len(s.entry.Answer))
 	}
-	p.bytesUnderWay.Add(size)
-	w := &watch{patience: p.patience(resends)}
+	w := &watch{patience: p.patience(resends), bytesUnderWay: &p.bytesUnderWay, resend: resend, giveUp: giveUp}
+	w.start(size)
+	return w
+}
 
+// start waits for a transfer of size bytes.
+func (w *watch) start(size int64) {
+	w.bytesUnderWay.Add(size)
 	stopped, finished := make(chan struct{}), make(chan struct{})
 	timer := time.AfterFunc(w.patience, func() {
 		defer close(finished)
-		sending := time.Duration(p.bytesUnderWay.Load()) * timePerByte
-		if closesWithin(stopped, sending) {
+		transfer := time.Duration(w.bytesUnderWay.Load()) * timePerByte
+		if closesWithin(stopped, transfer) {
 			return
 		}
-		w.resent = true
-		resend()
-		if !closesWithin(stopped, w.patience+sending) {
-			giveUp()
+		if !w.resent {
+			w.resent = true
+			w.resend()
+		}
+		if !closesWithin(stopped, w.patience+transfer) {
+			w.giveUp()
 		}
 	})
 	w.stop = sync.OnceFunc(func() {
-		p.bytesUnderWay.Add(-size)
+		w.bytesUnderWay.Add(-size)
 		close(stopped)
 		if !timer.Stop() {
 			<-finished
 		}
 	})
-	return w
+}
+
+func (w *watch) restart(size int64) {
+	w.stop()
+	w.start(size)
 }
 
 // limit bounds the whole statement, with the time that its rows take to arrive.

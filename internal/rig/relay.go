@@ -16,6 +16,8 @@ type Relay struct {
 	server    string
 	roundTrip time.Duration
 	sends     atomic.Int64
+	// untilSilence counts the server's bytes down. It is armed while above 0.
+	untilSilence atomic.Int64
 
 	mu           sync.Mutex
 	stalledUntil time.Time
@@ -62,6 +64,9 @@ func (r *Relay) Silence() {
 	})
 }
 
+// SilenceAfter calls Silence once the server has sent about so many more bytes, which may be in the middle of a result.
+func (r *Relay) SilenceAfter(bytes int64) { r.untilSilence.Store(bytes) }
+
 // Connections returns how many were ever opened, and the most that were open at once.
 func (r *Relay) Connections() (opened, peak int) {
 	r.mu.Lock()
@@ -93,7 +98,7 @@ func (r *Relay) carry(client net.Conn) {
 		return
 	}
 	defer c.server.Close()
-	go c.carryAnswers()
+	go r.carryAnswers(c)
 
 	// The whole delay is on the way out, since each sleep may overshoot.
 	for chunk := range r.receive(c) {
@@ -146,7 +151,7 @@ func (r *Relay) receive(c *relayed) <-chan delayed {
 	return chunks
 }
 
-func (c *relayed) carryAnswers() {
+func (r *Relay) carryAnswers(c *relayed) {
 	buffer := make([]byte, 64<<10)
 	for {
 		n, err := c.server.Read(buffer)
@@ -158,5 +163,8 @@ func (c *relayed) carryAnswers() {
 			return
 		}
 		_, _ = c.client.Write(buffer[:n])
+		if left := r.untilSilence.Add(-int64(n)); left <= 0 && left+int64(n) > 0 {
+			r.Silence()
+		}
 	}
 }
