@@ -18,6 +18,9 @@ const reconnectPause = 50 * time.Millisecond
 // In place of a revision, it has the size of their answers.
 const openingRow = "SELECT '', coalesce(sum(octet_length(answer)), 0), '', '', '', '', NULL::bytea FROM swaps UNION ALL"
 
+// foundEntry looks up the entry of each key that was asked for.
+const foundEntry = "LATERAL (SELECT id, revision, name, state, first_used, record, answer FROM {journal} WHERE id = key LIMIT 1) AS found"
+
 // swapStatement does a group of swaps. It returns the entries as it found them, and a row of revision 0 for each that it wrote.
 //
 //   - One JSON parameter gives one plan for groups of every size, and LATERAL keeps that plan on the index.
@@ -32,7 +35,7 @@ WITH swaps AS (
     FROM json_to_recordset($1::text::json)
         AS asked (key text COLLATE "C", old bigint, resent boolean,
             new bigint, new_name text, new_state text, new_time text, new_record text, answer_start int, answer_length int)
-    LEFT JOIN LATERAL (SELECT id, revision, name, state, first_used, record, answer FROM {journal} WHERE id = key LIMIT 1) AS found ON true
+    LEFT JOIN ` + foundEntry + ` ON true
 ),
 written AS (
     INSERT INTO {journal} AS j (id, revision, name, state, first_used, record, answer)
@@ -58,8 +61,7 @@ SELECT id, 0, '', '', '0001-01-01T00:00:00Z', '', NULL FROM written`
 const readStatement = `
 WITH swaps AS (
     SELECT found.*
-    FROM json_to_recordset($1::text::json) AS asked (key text COLLATE "C"),
-    LATERAL (SELECT id, revision, name, state, first_used, record, answer FROM {journal} WHERE id = key LIMIT 1) AS found
+    FROM json_to_recordset($1::text::json) AS asked (key text COLLATE "C"), ` + foundEntry + `
 )
 ` + openingRow + `
 SELECT {entry} FROM swaps`
